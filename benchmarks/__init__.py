@@ -1,0 +1,1 @@
+"""Benchmarks and the fault soak. Run them with `./run bench`."""

@@ -1,0 +1,1 @@
+"""Clusters, the Kubernetes adapter, the mirror and Kubernetes' own matching rules."""

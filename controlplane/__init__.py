@@ -1,0 +1,1 @@
+"""Settings, URLs, processes and everything else that spans the apps."""

@@ -1,0 +1,1 @@
+"""GPU classes, devices, quotas and usage; admission, the planner and the pass."""

@@ -1,0 +1,1 @@
+"""Tenants, their tokens and the event timeline, and the API base that scopes everything to them."""

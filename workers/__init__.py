@@ -1,0 +1,1 @@
+"""Worker pools of pods, and machine pools in a cloud."""
