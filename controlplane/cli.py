@@ -2,14 +2,23 @@
 
 import os
 import sys
+import tempfile
+from contextlib import ExitStack
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
 
+from controlplane.processes.process import StartError
+
 
 def main() -> None:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "controlplane.settings")
-    try:
-        execute_from_command_line(["gpuplane", *sys.argv[1:]])
-    except ImproperlyConfigured as error:
-        sys.exit(f"gpuplane: {error}")
+    with ExitStack() as cleanup:
+        if sys.argv[1:2] == ["web"]:
+            # Its workers add up their metrics here. The library looks as it is imported, so before Django.
+            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gpuplane-metrics-"))
+            os.environ.setdefault("PROMETHEUS_MULTIPROC_DIR", folder)
+        try:
+            execute_from_command_line(["gpuplane", *sys.argv[1:]])
+        except (ImproperlyConfigured, StartError) as error:
+            sys.exit(f"gpuplane: {error}")

@@ -29,6 +29,14 @@ def number(name: str, default: int, *, least: int = 0) -> int:
     return int(value)
 
 
+def address(name: str, default: str) -> tuple[str, int]:
+    value = text(name, default)
+    host, _, port = value.rpartition(":")
+    if not (host and port.isascii() and port.isdigit() and 0 < int(port) < 65536):
+        raise ImproperlyConfigured(f"{name} must be HOST:PORT, such as {default}, not {value!r}.")
+    return host.strip("[]"), int(port)
+
+
 def choice(name: str, *options: str) -> str:
     """One of `options`; the first is the default."""
     value = text(name, options[0]).lower()

@@ -6,13 +6,18 @@ from urllib.parse import urlsplit
 
 import environ
 
-from controlplane.environment import STATE_DIR, choice, number, secret, text, words
+from controlplane.environment import STATE_DIR, address, choice, number, secret, text, words
 
 PACKAGE_DIR = Path(__file__).parent
 
 GPUPLANE_STATE_DIR = STATE_DIR
-GPUPLANE_URL = text("GPUPLANE_URL", "http://127.0.0.1:8000").rstrip("/")
-GPUPLANE_ADMISSION_URL = text("GPUPLANE_ADMISSION_URL", "https://127.0.0.1:8443").rstrip("/")
+GPUPLANE_BIND = address("GPUPLANE_BIND", "127.0.0.1:8000")
+GPUPLANE_ADMISSION_BIND = address("GPUPLANE_ADMISSION_BIND", "127.0.0.1:8443")
+GPUPLANE_WEB_WORKERS = number("GPUPLANE_WEB_WORKERS", 2, least=1)
+GPUPLANE_URL = text("GPUPLANE_URL", f"http://127.0.0.1:{GPUPLANE_BIND[1]}").rstrip("/")
+GPUPLANE_ADMISSION_URL = text(
+    "GPUPLANE_ADMISSION_URL", f"https://127.0.0.1:{GPUPLANE_ADMISSION_BIND[1]}"
+).rstrip("/")
 GPUPLANE_ENCRYPTION_KEYS = words(secret("GPUPLANE_ENCRYPTION_KEYS"))
 GPUPLANE_METRICS_TOKEN = secret("GPUPLANE_METRICS_TOKEN")
 GPUPLANE_OWN_NAMESPACE = text("GPUPLANE_OWN_NAMESPACE", "gpuplane")

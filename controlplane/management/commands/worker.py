@@ -1,0 +1,35 @@
+import os
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandParser
+from django.utils.module_loading import import_string
+
+# Placement keeps each cluster's snapshot in memory, so its tasks share one process.
+POOLS = {"placement": ("threads", 8), "default": ("prefork", 4)}
+
+
+class Command(BaseCommand):
+    help = "Run one queue's tasks: `placement` has the passes, `default` has pools, clouds and sweeps."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--queue", choices=POOLS, default="default")
+        parser.add_argument("--concurrency", type=int, help="tasks at a time (placement: 8, default: 4)")
+
+    def handle(self, *, queue: str, concurrency: int | None, **options: Any) -> None:
+        pool, usual_concurrency = POOLS[queue]
+        os.environ["CELERY_SKIP_CHECKS"] = "1"
+        import_string("controlplane.celery.app").start(
+            [
+                "--quiet",
+                "worker",
+                f"--queues={queue}",
+                f"--pool={pool}",
+                f"--concurrency={concurrency or usual_concurrency}",
+                f"--hostname={queue}-{os.getpid()}@%h",
+                "--loglevel=INFO",
+                "--without-gossip",
+                "--without-mingle",
+                "--without-heartbeat",
+            ]
+        )
