@@ -1,0 +1,3 @@
+from workers.providers.digitalocean.provider import DigitalOcean
+
+__all__ = ["DigitalOcean"]
