@@ -1,0 +1,67 @@
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from workers.machines.scaling import Allowance, Limits, Member, Standing, allowance, backoff, overdue, surplus
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+PRICE = Decimal("3.39")
+MINUTE = timedelta(minutes=1)
+
+
+def members(*standings):
+    return [Member(number, standing, PRICE) for number, standing in enumerate(standings)]
+
+
+@pytest.mark.parametrize(
+    ("limits", "expected"),
+    [
+        ({}, Allowance(4, "BatchFull")),
+        ({"max_replicas": 6}, Allowance(2, "MaxReplicas")),
+        ({"max_replicas": 2}, Allowance(0, "MaxReplicas")),
+        ({"max_hourly_spend": PRICE * 5}, Allowance(1, "SpendCap")),
+        ({"max_hourly_spend": PRICE * 5 - Decimal("0.01")}, Allowance(0, "SpendCap")),
+        ({"max_hourly_spend": Decimal(99), "price": None}, Allowance(0, "PriceUnknown")),
+        ({"paused_until": NOW + MINUTE}, Allowance(0, "BackingOff")),
+        ({"paused_until": NOW, "failures": 2}, Allowance(4, "BatchFull")),
+        ({"failures": 3}, Allowance(0, "CircuitOpen")),
+    ],
+)
+def test_the_tightest_limit_decides_how_many_may_be_bought(limits, expected):
+    pool = members(Standing.READY, Standing.JOINING, Standing.FAILED, Standing.LEAVING)
+
+    assert allowance(Limits(**{"batch_size": 5, "price": PRICE} | limits), pool, NOW) == expected
+
+
+def test_failed_and_unjoined_machines_go_before_empty_ones():
+    pool = members(Standing.READY, Standing.FAILED, Standing.JOINING, Standing.UNJOINED, Standing.READY)
+
+    assert [member.id for member in surplus(pool, 1)] == [1, 3, 2, 4]
+
+
+def test_a_machine_that_is_leaving_already_is_not_surplus_twice():
+    assert surplus(members(Standing.READY, Standing.LEAVING), 1) == []
+
+
+def test_idle_machines_go_back_longest_idle_first_down_to_the_minimum():
+    pool = [Member(n, Standing.READY, PRICE, idle_since=NOW - n * MINUTE) for n in (9, 10, 30)]
+    pool += members(Standing.FAILED)
+
+    assert [member.id for member in overdue(pool, 0, 10 * MINUTE, NOW)] == [30, 10]
+    assert [member.id for member in overdue(pool, 2, 10 * MINUTE, NOW)] == [30]
+
+
+def test_the_backoff_doubles_from_five_minutes_to_thirty():
+    assert [backoff(failures) // MINUTE for failures in (1, 2, 3, 4, 1000)] == [5, 10, 20, 30, 30]
+
+
+@given(st.lists(st.tuples(st.sampled_from(Standing), st.booleans()), max_size=8), st.integers(0, 8))
+def test_a_machine_with_a_device_is_never_given_back(states, replicas):
+    pool = [Member(n, standing, PRICE, busy, NOW - 60 * MINUTE) for n, (standing, busy) in enumerate(states)]
+
+    assert not any(
+        member.has_devices for member in surplus(pool, replicas) + overdue(pool, replicas, MINUTE, NOW)
+    )
