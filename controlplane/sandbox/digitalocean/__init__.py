@@ -1,0 +1,1 @@
+"""A stand-in for DigitalOcean's API, whose droplets join the sandbox's cluster."""
