@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import subprocess
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding
 
+from controlplane.sandbox import programs
 from workers.machines import cloudinit
 from workers.providers import PROVIDERS
 
@@ -52,7 +54,7 @@ class Host:
     def read(self, path):
         return (self.root / path.lstrip("/")).read_text()
 
-    def boot(self, boot, programs=()):
+    def boot(self, boot, present=()):
         for file in yaml.safe_load(cloudinit.user_data(boot))["write_files"]:
             self.put(file["path"], file["content"])
         self.put("etc/os-release", OS_RELEASE[boot.distribution])
@@ -62,7 +64,7 @@ class Host:
         exec(self.read(cloudinit.PROGRAM_PATH), program)
         program["ROOT"] = self.root
         program["subprocess"] = SimpleNamespace(run=self.run, check_output=self.identify, PIPE=None)
-        program["shutil"] = SimpleNamespace(which=lambda name: name in (*programs, *self.installed(), "curl"))
+        program["shutil"] = SimpleNamespace(which=lambda name: name in (*present, *self.installed(), "curl"))
         program["main"]()
 
     def run(self, command, env, **_):
@@ -103,12 +105,16 @@ def test_kubeadm_joins_with_the_token_the_pinned_ca_labels_taints_and_provider_i
     assert "0123456789abcdef" not in str(host.commands)
 
 
-def test_an_older_kubeadm_gets_the_configuration_it_knows(host):
-    host.boot(boot(version="v1.30.2"))
+@pytest.mark.live
+@pytest.mark.parametrize(("version", "api"), [("v1.30.2", "v1beta3"), ("v1.31.0", "v1beta4")])
+def test_the_real_kubeadm_accepts_the_configuration_for_each_version(host, version, api):
+    host.boot(boot(version=version, server="127.0.0.1:6443"))
+    kubeadm, config = programs.find("kubectl").with_name("kubeadm"), host.root / "etc/gpuplane/kubeadm.json"
 
-    config = json.loads(host.read("etc/gpuplane/kubeadm.json"))
-    assert config["apiVersion"] == "kubeadm.k8s.io/v1beta3"
-    assert config["nodeRegistration"]["kubeletExtraArgs"]["node-labels"] == "team=no,tier=010"
+    checked = subprocess.run([kubeadm, "config", "validate", "--config", config], capture_output=True)
+
+    assert checked.returncode == 0, checked.stderr
+    assert json.loads(config.read_text())["apiVersion"] == f"kubeadm.k8s.io/{api}"
 
 
 def test_k3s_joins_at_the_clusters_version(host):
@@ -137,9 +143,9 @@ def test_the_driver_is_installed_from_the_distributions_repository(host, distrib
     assert any(repository in command[-1] for command in host.commands if command[0] == "curl")
 
 
-@pytest.mark.parametrize(("fields", "programs"), [({}, GPU_IMAGE), ({"driver": ""}, ())])
-def test_no_driver_is_installed_where_the_image_has_one_or_the_pool_wants_none(host, fields, programs):
-    host.boot(boot(**fields), programs)
+@pytest.mark.parametrize(("fields", "present"), [({}, GPU_IMAGE), ({"driver": ""}, ())])
+def test_no_driver_is_installed_where_the_image_has_one_or_the_pool_wants_none(host, fields, present):
+    host.boot(boot(**fields), present)
 
     assert not [package for package in host.installed() if "nvidia" in package or "cuda" in package]
 
