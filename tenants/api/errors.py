@@ -1,0 +1,21 @@
+"""Turns a service's refusal into the API's error body."""
+
+from typing import Any
+
+from drf_standardized_errors.handler import exception_handler as standard_handler
+from rest_framework.response import Response
+from rest_framework.views import set_rollback
+
+from tenants.errors import Invalid, Refusal
+
+
+def body(kind: str, code: str, detail: str, attr: str | None = None) -> dict[str, Any]:
+    return {"type": kind, "errors": [{"code": code, "detail": detail, "attr": attr}]}
+
+
+def exception_handler(error: Exception, context: Any) -> Response | None:
+    if not isinstance(error, Refusal):
+        return standard_handler(error, context)
+    set_rollback()
+    kind = "validation_error" if isinstance(error, Invalid) else "client_error"
+    return Response(body(kind, error.code, error.message, error.attr), status=error.status)

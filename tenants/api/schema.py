@@ -1,0 +1,81 @@
+"""Teaches the OpenAPI generator what every route has in common."""
+
+from typing import Any
+
+from drf_spectacular.extensions import OpenApiAuthenticationExtension
+from drf_spectacular.openapi import AutoSchema
+from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
+from rest_framework import serializers
+
+from tenants.api import idempotency
+
+ERRORS = {
+    400: "Bad input.",
+    401: "No valid token.",
+    403: "This token may not do that.",
+    404: "No such object, or it is another tenant's.",
+    409: "The request conflicts with what exists: `quota_exceeded`, `name_taken`, `in_use` and others.",
+    413: "The body is too large.",
+    415: "The body is not `application/json`.",
+    429: "Too many requests. See `Retry-After`.",
+}
+
+
+class ErrorItem(serializers.Serializer[Any]):
+    code = serializers.CharField()
+    detail = serializers.CharField()
+    attr = serializers.CharField(allow_null=True)
+
+
+class Error(serializers.Serializer[Any]):
+    type = serializers.ChoiceField(["validation_error", "client_error", "server_error"])
+    errors = ErrorItem(many=True)  # type: ignore[assignment]
+
+
+class BearerScheme(OpenApiAuthenticationExtension):
+    target_class = "tenants.api.access.BearerAuthentication"
+    name = "token"
+
+    def get_security_definition(self, auto_schema: AutoSchema) -> dict[str, str]:
+        return {"type": "http", "scheme": "bearer"}
+
+
+class Schema(AutoSchema):
+    @property
+    def _action(self) -> str:
+        return getattr(self.view, "action", "")
+
+    def get_override_parameters(self) -> list[Any]:
+        if self._action != "create":
+            return []
+        return [
+            OpenApiParameter("dry_run", bool, description="Check everything and store nothing. Answers 200."),
+            OpenApiParameter(
+                idempotency.HEADER, str, "header", description="Makes a retry safe for 24 hours."
+            ),
+        ]
+
+    def get_response_serializers(self) -> Any:
+        shown = super().get_response_serializers()
+        if self._action == "create":
+            return {201: shown, 200: shown}
+        if self._action == "destroy":
+            return {202: OpenApiResponse(description="Teardown goes on."), 204: None}
+        return shown
+
+    def _get_response_bodies(self, direction: Any = "response") -> Any:
+        errors = {
+            str(code): self._get_response_for_code(
+                OpenApiResponse(Error, text), str(code), ["application/json"]
+            )
+            for code, text in ERRORS.items()
+            if self.method != "GET" or code not in (409, 413, 415)
+        }
+        return super()._get_response_bodies(direction) | errors
+
+    def _map_basic_serializer(self, serializer: Any, direction: Any) -> Any:
+        schema = super()._map_basic_serializer(serializer, direction)
+        hidden = getattr(getattr(serializer, "Meta", None), "hoster_fields", ())
+        if "required" in schema:
+            schema["required"] = [name for name in schema["required"] if name not in hidden]
+        return schema

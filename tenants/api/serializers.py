@@ -1,0 +1,108 @@
+"""The serializer and the fields that routes are built from."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+from django.db.models import QuerySet
+from rest_framework import serializers
+from rest_framework.validators import UniqueValidator
+
+from tenants.api.access import Caller
+from tenants.errors import Invalid
+from tenants.models import Tenant
+
+
+class Reference(serializers.SlugRelatedField[Any]):
+    """Another object, by name. To a tenant, every other tenant is one that doesn't exist."""
+
+    default_error_messages = {"does_not_exist": "Nothing is named {value}.", "invalid": "Give a name."}
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{"slug_field": "name"} | options)
+
+    def get_queryset(self) -> QuerySet[Any]:
+        queryset = super().get_queryset()
+        caller = self.context.get("caller")
+        if queryset.model is Tenant and caller and caller.tenant:
+            return queryset.filter(pk=caller.tenant.pk)
+        return queryset
+
+    def to_internal_value(self, data: Any) -> Any:
+        if not isinstance(data, str):
+            self.fail("invalid")
+        return super().to_internal_value(data)
+
+
+def money(amount: Decimal) -> str:
+    """Every digit that matters, and at least cents: 1.10, 0.0125."""
+    whole, _, fraction = f"{amount:f}".partition(".")
+    return f"{whole}.{fraction.rstrip('0'):0<2}"
+
+
+class Money(serializers.DecimalField):
+    def __init__(
+        self, max_digits: int | None = None, decimal_places: int | None = None, **options: Any
+    ) -> None:
+        super().__init__(max_digits, decimal_places, **options)
+
+    def to_representation(self, value: Decimal) -> str:
+        return money(value)
+
+
+class Strict(serializers.Serializer[Any]):
+    """Refuses a field it doesn't know: a typo must not be dropped in silence."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, Mapping) and (unknown := [name for name in data if name not in self.fields]):
+            raise serializers.ValidationError(
+                {name: ["There is no such field."] for name in unknown}, "unknown"
+            )
+        return super().to_internal_value(data)
+
+
+class Resource(Strict, serializers.ModelSerializer[Any]):
+    """A model in the API. `create` and `update` hand over to a service function.
+
+    It needs `context["caller"]`. Fields in `Meta.hoster_fields` don't exist for tenants.
+    """
+
+    serializer_related_field = Reference
+    serializer_field_mapping = {
+        model_field: Money if field is serializers.DecimalField else field
+        for model_field, field in serializers.ModelSerializer.serializer_field_mapping.items()
+    }
+
+    @property
+    def caller(self) -> Caller:
+        return self.context["caller"]
+
+    def get_fields(self) -> dict[str, Any]:
+        fields = super().get_fields()
+        if getattr(self.context.get("caller"), "tenant", None):
+            for name in getattr(self.Meta, "hoster_fields", ()):
+                del fields[name]
+        for field in fields.values():
+            field.validators = [check for check in field.validators if not isinstance(check, UniqueValidator)]
+        return fields
+
+    # Uniqueness is the database's to judge: a check here would race, and would answer 400 for a 409.
+    def get_unique_together_validators(self) -> list[Any]:
+        return []
+
+    def get_uniqueness_extra_kwargs(self, field_names: Any, declared_fields: Any, extra_kwargs: Any) -> Any:
+        return extra_kwargs, {}
+
+    def pop_tenant(self, values: dict[str, Any]) -> Tenant:
+        """The tenant that was named, or else the one the token implies."""
+        tenant = values.pop("tenant", None) or self.caller.tenant
+        if tenant is None:
+            raise Invalid("tenant", "A hoster's token must say which tenant this is for.", "required")
+        return tenant
+
+    def pop_cluster(self, values: dict[str, Any], tenant: Tenant) -> Any:
+        """The cluster that was named, or else the tenant's default."""
+        cluster = values.pop("cluster", None) or tenant.default_cluster
+        if cluster is None:
+            raise Invalid("cluster", f"The tenant {tenant} has no default cluster, so name one.", "required")
+        return cluster

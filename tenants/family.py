@@ -1,0 +1,58 @@
+"""The tree of parent and child tenants."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from uuid import UUID
+
+from tenants.errors import Conflict, Forbidden
+from tenants.models import Tenant
+
+
+def lineage(tenant_id: UUID) -> list[Tenant]:
+    """The tenant as it is stored now, then its ancestors."""
+    chain: list[Tenant] = []
+    next_id: UUID | None = tenant_id
+    while next_id:
+        tenant = Tenant.objects.filter(pk=next_id).first()
+        if tenant is None:
+            raise Conflict("gone", "The tenant was deleted meanwhile.", "tenant")
+        chain.append(tenant)
+        next_id = tenant.parent_id
+    return chain
+
+
+def lock(tenant_id: UUID) -> list[Tenant]:
+    """Lock a whole family by its root, until the transaction ends. Returns the tenant's lineage."""
+    rows = Tenant.objects.select_for_update(no_key=True)
+    if root := rows.filter(pk=tenant_id, parent=None).first():
+        return [root]
+    locked = None
+    # The tenant may get another parent while we wait for the lock.
+    while (chain := lineage(tenant_id))[-1] != locked:
+        locked = rows.filter(pk=chain[-1].pk).first()
+    return chain
+
+
+def children_by_parent() -> dict[UUID, list[UUID]]:
+    children = defaultdict(list)
+    for child, parent in Tenant.objects.exclude(parent=None).order_by().values_list("pk", "parent"):
+        children[parent].append(child)
+    return children
+
+
+def subtree(roots: Iterable[UUID], children: dict[UUID, list[UUID]]) -> set[UUID]:
+    found, queue = set(), list(roots)
+    while queue:
+        found.add(tenant_id := queue.pop())
+        queue += children.get(tenant_id, [])
+    return found
+
+
+def suspended_ids() -> set[UUID]:
+    suspended = list(Tenant.objects.filter(suspended=True).values_list("pk", flat=True))
+    return subtree(suspended, children_by_parent()) if suspended else set()
+
+
+def refuse_if_suspended(chain: list[Tenant]) -> None:
+    if any(tenant.suspended for tenant in chain):
+        raise Forbidden("tenant_suspended", f"The tenant {chain[0]} is suspended. Ask your hoster why.")
