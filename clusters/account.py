@@ -1,0 +1,111 @@
+"""gpuplane's service account in a cluster: making it, checking it and removing it."""
+
+import base64
+import time
+from collections.abc import Iterator
+from importlib import resources
+
+import yaml
+
+from clusters import kube, names
+from clusters.connection import Credentials
+from clusters.kube import Kube, KubeError, Resource
+from clusters.matching import Json
+from clusters.reading import dig
+
+NAME = "gpuplane-agent"
+NAMESPACE = "kube-system"
+TOKEN_WAIT_SECONDS = 30
+
+_RBAC = "rbac.authorization.k8s.io"
+CLUSTER_ROLES = Resource(f"{_RBAC}/v1", "clusterroles")
+_ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "selfsubjectaccessreviews")
+_SELF_REVIEWS = Resource("authentication.k8s.io/v1", "selfsubjectreviews")
+
+
+def rules() -> dict[str, list[Json]]:
+    return dict(yaml.safe_load(resources.files("clusters").joinpath("rbac.yaml").read_text()))
+
+
+def create(operator: Kube) -> Credentials:
+    """Makes or updates the account with the operator's rights, and returns the account's own."""
+    metadata: Json = {"name": NAME, "labels": names.MANAGED_BY}
+    role = {"apiVersion": f"{_RBAC}/v1", "kind": "ClusterRole"}
+    uid = operator.apply(role | {"metadata": metadata, "rules": rules()["cluster"]})["metadata"]["uid"]
+    owned = metadata | {"ownerReferences": [role | {"name": NAME, "uid": uid}]}
+    local = owned | {"namespace": NAMESPACE}
+    token_metadata = local | {"annotations": {"kubernetes.io/service-account.name": NAME}}
+    for obj in (
+        {
+            "apiVersion": "v1",
+            "kind": "ServiceAccount",
+            "metadata": local,
+            "automountServiceAccountToken": False,
+        },
+        {"apiVersion": f"{_RBAC}/v1", "kind": "Role", "metadata": local, "rules": rules()[NAMESPACE]},
+        _binding("ClusterRole", owned),
+        _binding("Role", local),
+        {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "type": "kubernetes.io/service-account-token",
+            "metadata": token_metadata,
+        },
+    ):
+        operator.apply(obj)
+    return Credentials.beside(operator.configuration, _wait_for_token(operator))
+
+
+def remove(own: Kube) -> None:
+    own.delete(CLUSTER_ROLES, NAME)
+
+
+def username(api: Kube) -> str:
+    review = {"apiVersion": _SELF_REVIEWS.api_version, "kind": "SelfSubjectReview", "metadata": {}}
+    return str(api.create(_SELF_REVIEWS, review)["status"]["userInfo"]["username"])
+
+
+def missing_permissions(api: Kube) -> list[str]:
+    missing = []
+    for asked in _permissions():
+        review = {"metadata": {}, "spec": {"resourceAttributes": asked}}
+        if not api.create(_ACCESS_REVIEWS, review)["status"]["allowed"]:
+            missing.append(f"{asked['verb']} {asked['resource']}/{asked['subresource']}".rstrip("/"))
+    return missing
+
+
+def _permissions() -> Iterator[Json]:
+    for scope, scoped_rules in rules().items():
+        for rule in scoped_rules:
+            for target in rule["resources"]:
+                resource, _, subresource = target.partition("/")
+                for verb in rule["verbs"]:
+                    yield {
+                        "namespace": "" if scope == "cluster" else scope,
+                        "group": rule["apiGroups"][0],
+                        "resource": resource,
+                        "subresource": subresource,
+                        "name": rule.get("resourceNames", [""])[0],
+                        "verb": verb,
+                    }
+
+
+def _binding(role_kind: str, metadata: Json) -> Json:
+    return {
+        "apiVersion": f"{_RBAC}/v1",
+        "kind": f"{role_kind}Binding",
+        "metadata": metadata,
+        "roleRef": {"apiGroup": _RBAC, "kind": role_kind, "name": NAME},
+        "subjects": [{"kind": "ServiceAccount", "name": NAME, "namespace": NAMESPACE}],
+    }
+
+
+def _wait_for_token(operator: Kube) -> str:
+    deadline = time.monotonic() + TOKEN_WAIT_SECONDS
+    while time.monotonic() < deadline:
+        if token := dig(operator.find(kube.SECRETS, NAME, NAMESPACE), "data", "token"):
+            return base64.b64decode(token).decode()
+        time.sleep(0.1)
+    raise KubeError(
+        f"No token appeared in the Secret {NAMESPACE}/{NAME}. Is kube-controller-manager running?"
+    )

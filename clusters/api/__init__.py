@@ -1,0 +1,1 @@
+"""The API routes for namespaces. Those for clusters span the apps, and are in `controlplane.api`."""

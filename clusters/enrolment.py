@@ -1,0 +1,79 @@
+"""Adding a cluster, and giving one new credentials."""
+
+import re
+from typing import Any
+
+from django.db import transaction
+
+from clusters import account, kube, leases, namespaces
+from clusters.connection import Credentials
+from clusters.kube import Kube, KubeError
+from clusters.mirror import KINDS
+from clusters.models import Cluster, Feed, PassState, new_webhook_secret
+from tenants import events, records
+from tenants.encryption import Sealed
+from tenants.errors import Conflict, Invalid
+
+OLDEST_VERSION = (1, 30)
+
+
+def add(
+    name: str, *, actor: str, operator: Kube | None = None, in_cluster: bool = False, **values: Any
+) -> Cluster:
+    """With neither `operator` nor `in_cluster`, the cluster waits for `renew` to give it credentials."""
+    cluster = Cluster(name=name, webhook_secret=Sealed.of(new_webhook_secret()), **values)
+    if Cluster.objects.filter(name=name).exists():
+        raise Conflict("name_taken", f"The cluster {name} already exists.", "name")
+    if operator or in_cluster:
+        _authenticate(cluster, operator)
+    with transaction.atomic():
+        records.create(cluster, actor=actor, message=f"Added in {cluster.mode} mode.")
+        PassState.objects.create(cluster=cluster)
+        Feed.objects.bulk_create(Feed(cluster=cluster, kind=kind.name) for kind in KINDS)
+        leases.request_pass(cluster.pk)
+    return cluster
+
+
+def renew(cluster: Cluster, *, actor: str, operator: Kube | None = None) -> Cluster:
+    """Brings the account's permissions up to date and stores its token. No `operator` means in-cluster."""
+    _authenticate(cluster, operator)
+    with transaction.atomic():
+        cluster.save(update_fields=["server", "username", "identity", "credentials"])
+        events.record(cluster, "CredentialsRenewed", f"Now connects as {cluster.username}.", actor=actor)
+        leases.request_pass(cluster.pk, full=True)
+    return cluster
+
+
+@transaction.atomic
+def update(cluster: Cluster, values: dict[str, Any], *, actor: str) -> Cluster:
+    namespaces.refuse_exempting_owned(cluster, values.get("exempt_namespaces", []))
+    records.update(cluster, values, actor=actor, fixed=["name"])
+    leases.request_pass(cluster.pk)
+    return cluster
+
+
+def version_problem(api: Kube) -> str:
+    version = api.request("GET", "/version").get("gitVersion", "")
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) >= OLDEST_VERSION:
+        return ""
+    return f"Kubernetes {version} is too old. Admission policies need {'.'.join(map(str, OLDEST_VERSION))} or later."
+
+
+def _authenticate(cluster: Cluster, operator: Kube | None) -> None:
+    own = Credentials(in_cluster=True)
+    try:
+        api = operator or own.connect()
+        if problem := version_problem(api):
+            raise Invalid("kubeconfig", problem)
+        identity = api.get(kube.NAMESPACES, "kube-system")["metadata"]["uid"]
+        if twin := Cluster.objects.filter(identity=identity).exclude(pk=cluster.pk).first():
+            raise Conflict("in_use", f"That cluster is already enrolled as {twin}.", "kubeconfig")
+        if cluster.identity not in (None, identity):
+            raise Conflict("in_use", f"{cluster} is another cluster. Choose a new name.", "kubeconfig")
+        credentials = account.create(operator) if operator else own
+        cluster.username = account.username(credentials.connect())
+    except KubeError as error:
+        raise Invalid("kubeconfig", f"Can't set up gpuplane's service account: {error}") from None
+    cluster.identity = identity
+    cluster.server = api.configuration.host
+    cluster.credentials = credentials.sealed()

@@ -1,0 +1,244 @@
+"""The one Kubernetes adapter: raw JSON in and out, a timeout on every call, and typed errors.
+
+The official client supplies TLS and authentication. Its models are left out: they are eight times slower.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import msgspec
+import urllib3
+from kubernetes.client import Configuration
+from kubernetes.client.rest import RESTClientObject
+
+from clusters.matching import Json
+
+CONNECT_SECONDS = 3
+READ_SECONDS = 15
+PAGE_SIZE = 500
+FIELD_MANAGER = "gpuplane"
+
+MERGE = "application/merge-patch+json"
+STRATEGIC = "application/strategic-merge-patch+json"
+
+
+class KubeError(Exception):
+    """`status` is the HTTP status, or 0 when no usable answer came."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Unreachable(KubeError):
+    pass
+
+
+class NotFound(KubeError):
+    pass
+
+
+class Conflicting(KubeError):
+    pass
+
+
+class Expired(KubeError):
+    """The resource version is too old to watch or page from."""
+
+
+@dataclass(frozen=True)
+class Resource:
+    api_version: str
+    plural: str
+
+    def path(self, name: str = "", namespace: str = "", subresource: str = "") -> str:
+        scope = ["namespaces", namespace] if namespace else []
+        parts = [quote(part, safe=":") for part in (*scope, self.plural, name, subresource) if part]
+        return "/".join(["/apis" if "/" in self.api_version else "/api", self.api_version, *parts])
+
+
+NODES = Resource("v1", "nodes")
+PODS = Resource("v1", "pods")
+NAMESPACES = Resource("v1", "namespaces")
+EVENTS = Resource("v1", "events")
+SECRETS = Resource("v1", "secrets")
+VOLUME_CLAIMS = Resource("v1", "persistentvolumeclaims")
+VOLUMES = Resource("v1", "persistentvolumes")
+STORAGE_CLASSES = Resource("storage.k8s.io/v1", "storageclasses")
+DEPLOYMENTS = Resource("apps/v1", "deployments")
+VMS = Resource("kubevirt.io/v1", "virtualmachines")
+VMIS = Resource("kubevirt.io/v1", "virtualmachineinstances")
+KUBEVIRTS = Resource("kubevirt.io/v1", "kubevirts")
+
+
+def resource_of(obj: Json) -> Resource:
+    """For the built-in kinds gpuplane writes, whose plurals are all regular."""
+    kind = obj["kind"].lower()
+    return Resource(obj["apiVersion"], f"{kind[:-1]}ies" if kind.endswith("y") else f"{kind}s")
+
+
+class Kube:
+    def __init__(self, configuration: Configuration) -> None:
+        configuration.connection_pool_maxsize = 20
+        self.configuration = configuration
+        self._pool = RESTClientObject(configuration).pool_manager
+
+    def get(self, resource: Resource, name: str, namespace: str = "") -> Json:
+        return self.request("GET", resource.path(name, namespace))
+
+    def find(self, resource: Resource, name: str, namespace: str = "") -> Json | None:
+        try:
+            return self.get(resource, name, namespace)
+        except NotFound:
+            return None
+
+    def pages(self, resource: Resource, namespace: str = "", **query: str) -> Iterator[Json]:
+        """One consistent listing, a page at a time."""
+        paging: dict[str, Any] = {"limit": PAGE_SIZE}
+        while True:
+            yield (page := self.request("GET", resource.path("", namespace), **query, **paging))
+            if not page["metadata"].get("continue"):
+                return
+            paging["continue"] = page["metadata"]["continue"]
+
+    def list(self, resource: Resource, namespace: str = "", **query: str) -> list[Json]:
+        return [item for page in self.pages(resource, namespace, **query) for item in page["items"] or []]
+
+    def create(self, resource: Resource, obj: Json, **query: str) -> Json:
+        return self.request("POST", resource.path("", obj["metadata"].get("namespace", "")), obj, **query)
+
+    def put(self, obj: Json) -> Json:
+        """Make the object exactly this, undoing whatever anyone else added."""
+        resource, meta = resource_of(obj), obj["metadata"]
+        where = meta["name"], meta.get("namespace", "")
+        if (live := self.find(resource, *where)) is None:
+            return self.create(resource, obj)
+        version = {"resourceVersion": live["metadata"]["resourceVersion"]}
+        return self.request("PUT", resource.path(*where), obj | {"metadata": meta | version})
+
+    def apply(self, obj: Json) -> Json:
+        """Forced server-side apply: the fields given become ours, and the rest are left alone."""
+        path = resource_of(obj).path(obj["metadata"]["name"], obj["metadata"].get("namespace", ""))
+        return self.request(
+            "PATCH",
+            path,
+            obj,
+            content_type="application/apply-patch+yaml",
+            fieldManager=FIELD_MANAGER,
+            force="true",
+        )
+
+    def patch(self, resource: Resource, name: str, namespace: str, patch: Json, how: str = MERGE) -> Json:
+        return self.request("PATCH", resource.path(name, namespace), patch, content_type=how)
+
+    def delete(self, resource: Resource, name: str, namespace: str = "", **preconditions: str) -> None:
+        """Deleting what is already gone succeeds. `uid` and `resourceVersion` are preconditions."""
+        options = {"preconditions": preconditions, "propagationPolicy": "Background"}
+        try:
+            self.request("DELETE", resource.path(name, namespace), options)
+        except NotFound:
+            return
+
+    def evict(self, name: str, namespace: str, uid: str) -> None:
+        """Raises a KubeError with status 429 while a disruption budget forbids it."""
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": name, "namespace": namespace},
+            "deleteOptions": {"preconditions": {"uid": uid}},
+        }
+        try:
+            self.request("POST", PODS.path(name, namespace, "eviction"), eviction)
+        except (NotFound, Conflicting):
+            return
+
+    def watch(self, resource: Resource, version: str, seconds: int) -> Iterator[Json]:
+        """Opens the watch at once. The server ends it after `seconds`, so longer silence is a dead link."""
+        query = {
+            "watch": "1",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": seconds,
+        }
+        return _events(self._send("GET", resource.path(), query, read_seconds=seconds + CONNECT_SECONDS))
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        content_type: str = "application/json",
+        **query: Any,
+    ) -> Json:
+        response = self._send(method, path, query, body, content_type)
+        return _decode(_read(response))
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, Any],
+        body: Any = None,
+        content_type: str = "application/json",
+        read_seconds: int = READ_SECONDS,
+    ) -> urllib3.BaseHTTPResponse:
+        headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": FIELD_MANAGER}
+        if credential := self.configuration.get_api_key_with_prefix("BearerToken", alias="authorization"):
+            headers["Authorization"] = credential
+        try:
+            response = self._pool.request(
+                method,
+                self.configuration.host + path + (f"?{urlencode(query)}" if query else ""),
+                body=None if body is None else msgspec.json.encode(body),
+                headers=headers,
+                timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=read_seconds),
+                retries=False,
+                preload_content=False,
+            )
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise Unreachable(
+                f"No answer from {self.configuration.host}: {error.__cause__ or error}"
+            ) from None
+        if response.status >= 300:
+            try:
+                message = _decode(_read(response))["message"]
+            except (KubeError, KeyError):
+                message = f"{method} {path} answered {response.status}."
+            raise _error(response.status, message)
+        return response
+
+
+def _read(response: urllib3.BaseHTTPResponse) -> bytes:
+    try:
+        return response.read()
+    except urllib3.exceptions.HTTPError as error:
+        raise Unreachable(f"The API server's answer broke off: {error}") from None
+
+
+def _decode(raw: bytes) -> Json:
+    try:
+        return msgspec.json.decode(raw, type=dict)
+    except msgspec.DecodeError as error:
+        raise KubeError(f"The API server's answer is not a JSON object: {error}") from None
+
+
+def _events(response: urllib3.BaseHTTPResponse) -> Iterator[Json]:
+    unfinished = b""
+    try:
+        for chunk in response.stream(1 << 16):
+            *lines, unfinished = (unfinished + chunk).split(b"\n")
+            for event in map(_decode, lines):
+                if event["type"] == "ERROR":
+                    raise _error(event["object"].get("code", 0), event["object"].get("message", ""))
+                yield event
+    except urllib3.exceptions.HTTPError as error:
+        raise Unreachable(f"The watch broke off: {error}") from None
+    finally:
+        response.close()
+
+
+def _error(status: int, message: str) -> KubeError:
+    return {404: NotFound, 409: Conflicting, 410: Expired}.get(status, KubeError)(message, status)

@@ -1,0 +1,33 @@
+from dataclasses import dataclass
+
+from clusters import facts, kube
+
+
+@dataclass(frozen=True)
+class Kind:
+    resource: kube.Resource
+    facts: type[facts.Facts]
+    # A cluster without KubeVirt doesn't serve it, and that is no error.
+    optional: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.resource.plural
+
+
+KINDS = (
+    Kind(kube.NODES, facts.Node),
+    Kind(kube.NAMESPACES, facts.Namespace),
+    Kind(kube.STORAGE_CLASSES, facts.StorageClass),
+    Kind(kube.VOLUMES, facts.Volume),
+    Kind(kube.VOLUME_CLAIMS, facts.VolumeClaim),
+    Kind(kube.KUBEVIRTS, facts.KubeVirt, optional=True),
+    Kind(kube.VMS, facts.Vm, optional=True),
+    Kind(kube.VMIS, facts.Vmi, optional=True),
+    Kind(kube.PODS, facts.Pod),
+)
+BY_NAME = {kind.name: kind for kind in KINDS}
+
+
+def kind_of(facts_type: type[facts.Facts]) -> Kind:
+    return next(kind for kind in KINDS if kind.facts is facts_type)

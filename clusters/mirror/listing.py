@@ -1,0 +1,58 @@
+"""Filling the mirror by asking, for when no watch is telling."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from uuid import UUID
+
+from django.utils import timezone
+from msgspec.structs import replace
+
+from clusters.facts import Facts
+from clusters.kube import Kube, NotFound
+from clusters.mirror import store
+from clusters.mirror.kinds import BY_NAME, Kind, kind_of
+from clusters.models import Feed
+
+
+def fetch(api: Kube, kind: Kind, each_page: Callable[[], None] = lambda: None) -> store.Listing:
+    """A whole listing or an error, never part of one."""
+    started_at = timezone.now()
+    found, malformed, version = [], set(), 0
+    try:
+        for page in api.pages(kind.resource):
+            version = int(page["metadata"]["resourceVersion"])
+            for obj in page["items"] or []:
+                if facts := store.readable(kind, obj):
+                    found.append(facts)
+                else:
+                    malformed.add(obj["metadata"]["uid"])
+            each_page()
+    except NotFound:
+        if not kind.optional:
+            raise
+        return store.Listing(0, [], set(), started_at, served=False)
+    return store.Listing(version, found, malformed, started_at)
+
+
+def refresh_stale(api: Kube, feeds: list[Feed], each_page: Callable[[], None]) -> bool:
+    """Lists every kind that no watcher vouches for. Returns whether there was one."""
+    now = timezone.now()
+    stale = [feed for feed in feeds if feed.fresh_until <= now]
+    for feed in stale:
+        listing = fetch(api, BY_NAME[feed.kind], each_page)
+        # Trusted for a few times what it cost, so that a large cluster isn't listed without a pause.
+        fresh_for = 3 * (timezone.now() - listing.started_at)
+        store.apply_listing(
+            feed.cluster_id, BY_NAME[feed.kind], listing, min(fresh_for, timedelta(minutes=1))
+        )
+    return bool(stale)
+
+
+def confirm(api: Kube, cluster_id: UUID, missing: Facts) -> None:
+    """Reads by name an object whose absence no watch reported, and stores the truth either way."""
+    kind = kind_of(type(missing))
+    obj = api.find(kind.resource, missing.name, missing.namespace)
+    if obj is None or obj["metadata"]["uid"] != missing.uid:
+        store.apply_read(cluster_id, kind, replace(missing, gone=True, unconfirmed=False))
+    elif facts := store.readable(kind, obj):
+        store.apply_read(cluster_id, kind, facts)

@@ -1,0 +1,39 @@
+"""Reading the mirror."""
+
+from collections.abc import Iterator
+from typing import TypeVar
+from uuid import UUID
+
+import msgspec
+
+from clusters.facts import Facts, Node
+from clusters.mirror.kinds import BY_NAME, kind_of
+from clusters.models import Feed, Mirrored
+
+F = TypeVar("F", bound=Facts)
+
+_nodes: dict[UUID, tuple[int, list[Node]]] = {}
+
+
+def changes(feed: Feed, since: int) -> Iterator[Facts]:
+    """What the feed wrote after that revision, in order, with the objects that are gone."""
+    decode = msgspec.json.Decoder(BY_NAME[feed.kind].facts).decode
+    # No upper bound: a row written again just now would otherwise be missing from a first read.
+    rows = Mirrored.objects.filter(feed=feed, revision__gt=since)
+    return map(decode, rows.order_by("revision").values_list("facts", flat=True))
+
+
+def live(cluster_id: UUID, facts_type: type[F]) -> list[F]:
+    """Every object of a kind that the cluster had at the last sync. See `Feed` for when that was."""
+    rows = Mirrored.objects.filter(
+        feed__cluster=cluster_id, feed__kind=kind_of(facts_type).name, gone_at=None
+    )
+    return list(map(msgspec.json.Decoder(facts_type).decode, rows.values_list("facts", flat=True)))
+
+
+def nodes(cluster_id: UUID) -> list[Node]:
+    """As `live`, but read again only when a node has changed."""
+    revision = Feed.objects.get(cluster=cluster_id, kind=kind_of(Node).name).revision
+    if cluster_id not in _nodes or _nodes[cluster_id][0] != revision:
+        _nodes[cluster_id] = revision, live(cluster_id, Node)
+    return _nodes[cluster_id][1]

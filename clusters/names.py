@@ -1,0 +1,16 @@
+"""The names gpuplane writes into a cluster, and those of KubeVirt that it reads."""
+
+DEVICES = "gpuplane.io/devices"
+GPUS = "gpuplane.io/gpus"
+ATTACHMENT = "gpuplane.io/attachment"
+GATE = "gpuplane.io/placement"
+WORKER_POOL = "gpuplane.io/worker-pool"
+MANAGED_BY = {"app.kubernetes.io/managed-by": "gpuplane"}
+
+POD = "Pod"
+VM = "VirtualMachine"
+VMI = "VirtualMachineInstance"
+
+LAUNCHER_LABEL = ("kubevirt.io", "virt-launcher")
+MIGRATION_LABEL = "kubevirt.io/migrationJobUID"
+SCHEDULABLE_LABEL = "kubevirt.io/schedulable"

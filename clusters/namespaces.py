@@ -1,0 +1,65 @@
+"""Which tenant a namespace belongs to."""
+
+import logging
+from collections.abc import Container, Iterable
+from uuid import UUID
+
+from django.db import transaction
+
+from clusters import kube, leases
+from clusters.kube import Conflicting, Kube, KubeError, Unreachable
+from clusters.models import Cluster, Namespace
+from tenants import records
+from tenants.errors import Invalid
+from tenants.models import Tenant
+
+log = logging.getLogger(__name__)
+
+
+@transaction.atomic
+def assign(tenant: Tenant, cluster: Cluster, name: str, *, actor: str) -> Namespace:
+    if name in cluster.all_exempt_namespaces:
+        raise Invalid("name", f"{name} is exempt in {cluster}: its pods could take anyone's GPUs.")
+    namespace = Namespace(tenant=tenant, cluster=cluster, name=name)
+    records.create(namespace, actor=actor, message=f"Assigned in {cluster}.")
+    Tenant.objects.filter(pk=tenant.pk, default_cluster=None).update(default_cluster=cluster)
+    tenant.refresh_from_db(fields=["default_cluster"])
+    leases.request_pass(cluster.pk)
+    return namespace
+
+
+@transaction.atomic
+def unassign(namespace: Namespace, *, actor: str) -> None:
+    records.delete(namespace, actor=actor)
+    leases.request_pass(namespace.cluster_id)
+
+
+def refuse_exempting_owned(cluster: Cluster, exempt: Iterable[str]) -> None:
+    if owned := cluster.namespaces.filter(name__in=exempt).first():
+        raise Invalid("exempt_namespaces", f"{owned} belongs to {owned.tenant}, so it can't be exempt.")
+
+
+def tenant_of(cluster: Cluster, name: str) -> UUID | None:
+    owner = Namespace.objects.filter(cluster=cluster, name=name).values_list("tenant", flat=True).first()
+    return owner or cluster.default_tenant_id
+
+
+def create_missing(cluster: Cluster, api: Kube, known: dict[str, bool], present: Container[str]) -> None:
+    """`known` says for each assigned namespace whether it was last seen to exist."""
+    for name, existed in known.items():
+        exists = name in present or (cluster.is_enforced and _create(api, name))
+        if exists != existed:
+            cluster.namespaces.filter(name=name).update(exists=exists)
+
+
+def _create(api: Kube, name: str) -> bool:
+    try:
+        api.create(kube.NAMESPACES, {"metadata": {"name": name}})
+    except Conflicting:
+        pass
+    except Unreachable:
+        raise
+    except KubeError as error:
+        log.warning("Can't create the namespace %s: %s", name, error)
+        return False
+    return True
