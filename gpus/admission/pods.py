@@ -1,0 +1,72 @@
+"""Pod create: every pod that asks for a class's resource waits at the gate."""
+
+from collections.abc import Iterable
+from uuid import UUID
+
+from django.db.models import Q
+
+from clusters import names
+from clusters.facts import Pod
+from clusters.matching import Json
+from gpus import asks, grants
+from gpus.admission import starts
+from gpus.admission.review import Review
+from gpus.models import GPUDevice
+
+
+def admit(review: Review) -> None:
+    pod = review.read(Pod)
+    if not asks.wants_gpus(pod, review.offers):
+        return
+    if pod.node:
+        raise asks.invalid("A GPU pod can't set nodeName, which would bypass placement. Use a node selector.")
+    if names.LAUNCHER_LABEL in pod.labels.items() or (pod.owner and pod.owner.kind == names.VMI):
+        _admit_launcher(review, pod)
+        return
+    grant = grants.resolve(review.cluster, pod, review.offers)
+    if not review.offers.units_in(pod.requests):
+        if not review.obj["spec"].get("containers"):
+            raise asks.invalid("A pod needs a container.")
+        for part in ("limits", "requests"):
+            for resource, count in grant.units.items():
+                review.put("spec", "containers", 0, "resources", part, resource, value=str(count))
+    review.stamp(starts.admit(review, pod, grant))
+    _gate(review, pod, grant.tolerations)
+
+
+def _admit_launcher(review: Review, pod: Pod) -> None:
+    """It inherits its VMI's attachment, which the pass finds through its owner."""
+    if review.request["userInfo"]["username"] != review.cluster.kubevirt_controller or not pod.vmi_uid:
+        raise asks.invalid(
+            f"Only KubeVirt's controller, {review.cluster.kubevirt_controller}, can create a launcher pod with GPUs."
+        )
+    if not (asked := review.offers.units_in(pod.requests)):
+        return
+    if names.MIGRATION_LABEL in pod.labels:
+        raise asks.invalid(
+            "A VM with GPUs can't live-migrate: its GPUs are on this node. Stop it and start it again."
+        )
+    owners = [offer for offer in review.offers.all if offer.resource in asked and offer.is_for_vms]
+    if len(owners) > len(asked) and (granted := _granted_classes(pod)):
+        owners = [offer for offer in owners if offer.id in granted]
+    _gate(review, pod, [toleration for offer in owners for toleration in offer.tolerations])
+
+
+def _granted_classes(pod: Pod) -> set[UUID]:
+    try:
+        attachment_id = UUID(pod.annotations.get(names.ATTACHMENT, ""))
+    except ValueError:
+        return set()
+    devices = GPUDevice.objects.filter(Q(attachment=attachment_id) | Q(next_attachment=attachment_id))
+    return set(devices.values_list("gpu_class", flat=True))
+
+
+def _gate(review: Review, pod: Pod, tolerations: Iterable[Json]) -> None:
+    if names.GATE not in pod.gates:
+        review.put("spec", "schedulingGates", value=[{"name": gate} for gate in (*pod.gates, names.GATE)])
+    merged = list(pod.scheduling.tolerations)
+    for toleration in tolerations:
+        if toleration not in merged:
+            merged.append(toleration)
+    if len(merged) > len(pod.scheduling.tolerations):
+        review.put("spec", "tolerations", value=merged)

@@ -1,0 +1,60 @@
+"""One admission request, and the answer to it."""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from clusters import names
+from clusters.facts import Runnable
+from clusters.matching import Json
+from clusters.models import Cluster
+from clusters.reading import Malformed, read
+from gpus import asks
+from gpus.offers import Offers
+
+W = TypeVar("W", bound=Runnable)
+
+
+@dataclass
+class Review:
+    cluster: Cluster
+    offers: Offers
+    request: Json
+    patch: list[Json] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def obj(self) -> Json:
+        return self.request["object"]
+
+    @property
+    def is_dry_run(self) -> bool:
+        return bool(self.request.get("dryRun"))
+
+    def read(self, kind: type[W], which: str = "object") -> W:
+        obj = self.request[which]
+        obj["metadata"]["namespace"] = self.request["namespace"]
+        try:
+            workload = read(kind, obj)
+        except Malformed as error:
+            raise asks.invalid(f"This object can't be read: {error}") from None
+        if len(workload.name) > 253 or not workload.name.isprintable():
+            raise asks.invalid("Its name is not a valid Kubernetes name.")
+        return workload
+
+    def put(self, *path: str | int, value: Any) -> None:
+        """Sets a value in the object, making the maps on the way to it."""
+        parent = self.obj
+        for depth, step in enumerate(path):
+            if depth == len(path) - 1 or (isinstance(step, str) and parent.get(step) is None):
+                for inner in reversed(path[depth + 1 :]):
+                    value = {inner: value}
+                parent[step] = value  # type: ignore[index]
+                pointer = "".join(
+                    "/" + str(part).replace("~", "~0").replace("/", "~1") for part in path[: depth + 1]
+                )
+                self.patch.append({"op": "add", "path": pointer, "value": value})
+                return
+            parent = parent[step]  # type: ignore[index]
+
+    def stamp(self, attachment_id: object) -> None:
+        self.put("metadata", "annotations", names.ATTACHMENT, value=str(attachment_id))

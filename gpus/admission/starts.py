@@ -1,0 +1,70 @@
+"""What admitting a pod and admitting a VMI have in common."""
+
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import Q
+
+from clusters import connection, kube, names
+from clusters.facts import Pod, Runnable, Vmi
+from clusters.kube import KubeError
+from clusters.models import Cluster
+from clusters.reading import Malformed, read
+from gpus import attaching
+from gpus.admission.review import Review
+from gpus.grants import Grant
+from gpus.models import Attachment
+from tenants.errors import Refusal
+from tenants.fields import new_id
+
+
+def admit(review: Review, workload: Runnable, grant: Grant) -> UUID:
+    """The id to stamp. One that is in no ledger is safe too: the pass judges that pod afresh at the gate."""
+    named = bool(review.obj["metadata"].get("name"))
+    can_wait = isinstance(workload, Pod) and workload.owner is not None
+    ended, has_namesake = _predecessors(review.cluster, workload, grant, named, holders_too=not can_wait)
+    if has_namesake:
+        # The API server is about to answer AlreadyExists, and that is the answer its client expects.
+        return new_id()
+    try:
+        with transaction.atomic():
+            attachment_id = attaching.attach(review.cluster, workload, grant, named=named, ended=ended)
+            transaction.set_rollback(review.is_dry_run)
+    except Refusal as refusal:
+        if not (can_wait and refusal.code in attaching.PASSING):
+            raise
+        # A refusal would send its controller into backoff.
+        review.warnings.append(f"It waits: {refusal.message}")
+        return new_id()
+    return attachment_id
+
+
+def _predecessors(
+    cluster: Cluster, workload: Runnable, grant: Grant, named: bool, *, holders_too: bool
+) -> tuple[list[UUID], bool]:
+    """Which workloads in its way have ended though no pass has seen it, and whether its name is still taken."""
+    same_name = {"kind": attaching.kind_of(workload), "namespace": workload.namespace, "name": workload.name}
+    holders = [hold.next_attachment_id or hold.attachment_id for hold in grant.held] if holders_too else []
+    in_the_way = Q(pk__in=[holder for holder in holders if holder]) | (
+        Q(**same_name) if named else Q(pk__in=[])
+    )
+    ended = []
+    for earlier in Attachment.objects.filter(in_the_way, cluster=cluster, ended=False).exclude(uid=""):
+        is_namesake = named and all(getattr(earlier, field) == value for field, value in same_name.items())
+        try:
+            live = _live(cluster, earlier)
+        except (KubeError, Malformed):
+            if is_namesake:
+                return [], True
+            continue
+        if live and is_namesake:
+            return [], True
+        if live is None or live.uid != earlier.uid or live.finished:
+            ended.append(earlier.pk)
+    return ended, False
+
+
+def _live(cluster: Cluster, attachment: Attachment) -> Runnable | None:
+    resource, kind = (kube.PODS, Pod) if attachment.kind == names.POD else (kube.VMIS, Vmi)
+    obj = connection.connect(cluster).find(resource, attachment.name, attachment.namespace)
+    return read(kind, obj) if obj else None

@@ -1,0 +1,94 @@
+"""The admission server. Its URLs hold a secret, so it has no middleware, and nothing here logs a path."""
+
+import base64
+import hmac
+import logging
+import time
+from collections.abc import Callable, Iterable
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+import msgspec
+from django.db import close_old_connections
+from prometheus_client import Counter, Histogram
+
+from clusters.matching import Json
+from clusters.models import Cluster
+from gpus import catalogue
+from gpus.admission import pods, vms
+from gpus.admission.review import Review
+from gpus.terms import Reason
+from tenants.errors import Refusal
+
+log = logging.getLogger(__name__)
+
+# An update carries two objects of up to 3 MiB each.
+MAX_BYTES = 7 * 1024 * 1024
+PROBE_ANSWER = "gpuplane heard the probe"
+
+SECONDS = Histogram("gpuplane_admission_seconds", "Time taken to answer a review.", ["cluster", "kind"])
+REFUSALS = Counter("gpuplane_admission_refusals", "Reviews that were refused.", ["cluster", "kind", "reason"])
+
+
+def _probe(review: Review) -> None:
+    raise Refusal("probe", PROBE_ANSWER)
+
+
+HANDLERS: dict[str, Callable[[Review], None]] = {
+    "pods": pods.admit,
+    "vmis": vms.admit_vmi,
+    "vms": vms.admit_vm,
+    "probe": _probe,
+}
+
+
+def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+    close_old_connections()
+    try:
+        status, answer = _serve(environ)
+    except Exception:
+        log.exception("Admission failed")
+        status, answer = "500 Internal Server Error", {"message": "gpuplane failed. Its log says why."}
+    body = msgspec.json.encode(answer)
+    start_response(status, [("Content-Type", "application/json"), ("Content-Length", str(len(body)))])
+    return [body]
+
+
+def respond(cluster: Cluster, kind: str, request: Json) -> Json:
+    started = time.monotonic()
+    review = Review(cluster, catalogue.offers(), request)
+    response: Json = {"uid": request["uid"], "allowed": True}
+    try:
+        if request.get("namespace") not in cluster.all_exempt_namespaces:
+            HANDLERS[kind](review)
+    except Refusal as refusal:
+        reason = Reason.for_code(refusal.code)
+        REFUSALS.labels(cluster.name, kind, reason).inc()
+        response |= {
+            "allowed": False,
+            "status": {"code": 403, "reason": "Forbidden", "message": refusal.message},
+        }
+    else:
+        response["warnings"] = review.warnings
+        if review.patch:
+            response |= {
+                "patchType": "JSONPatch",
+                "patch": base64.b64encode(msgspec.json.encode(review.patch)).decode(),
+            }
+    SECONDS.labels(cluster.name, kind).observe(time.monotonic() - started)
+    return response
+
+
+def _serve(environ: WSGIEnvironment) -> tuple[str, Json]:
+    name, secret, kind = ["", "", "", *environ.get("PATH_INFO", "").split("/")][-3:]
+    is_plausible = environ["REQUEST_METHOD"] == "POST" and kind in HANDLERS and name.isprintable()
+    cluster = Cluster.objects.filter(name=name).first() if is_plausible else None
+    if cluster is None or not hmac.compare_digest(secret.encode(), cluster.webhook_secret.open().encode()):
+        return "404 Not Found", {"message": "Not found."}
+    try:
+        request = msgspec.json.decode(environ["wsgi.input"].read(MAX_BYTES))["request"]
+        if not isinstance(request["uid"], str):
+            raise TypeError
+    except (msgspec.DecodeError, KeyError, TypeError):
+        return "400 Bad Request", {"message": "The body is not an AdmissionReview."}
+    response = respond(cluster, kind, request)
+    return "200 OK", {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}

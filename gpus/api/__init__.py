@@ -1,0 +1,1 @@
+"""The API routes for classes, devices, nodes, workloads, quotas, prices and usage."""

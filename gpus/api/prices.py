@@ -1,0 +1,30 @@
+from typing import Any
+
+from gpus import prices
+from gpus.models import Price
+from tenants.api.serializers import Resource
+from tenants.api.views import Managed
+
+
+class PriceSerializer(Resource):
+    class Meta:
+        model = Price
+        fields = ["id", "tenant", "gpu_class", "price_per_gpu_hour"]
+
+    def create(self, values: dict[str, Any]) -> Price:
+        return prices.create(**values, actor=self.caller.actor)
+
+    def update(self, price: Price, values: dict[str, Any]) -> Price:
+        return prices.update(price, values, actor=self.caller.actor)
+
+
+class Prices(Managed):
+    """Tenants' own prices. A change applies from that moment, also to what is running."""
+
+    queryset = Price.objects.select_related("tenant", "gpu_class")
+    serializer_class = PriceSerializer
+    tenants_may = "read"
+    filters = {"tenant": "tenant__name", "gpu_class": "gpu_class__name"}
+
+    def perform_destroy(self, price: Price) -> None:
+        prices.delete(price, actor=self.caller.actor)

@@ -1,0 +1,46 @@
+from typing import Any
+
+from rest_framework import serializers
+
+from gpus import quotas, tenancy
+from gpus.models import Quota
+from tenants.api.serializers import Resource
+from tenants.api.views import Managed
+
+
+class QuotaSerializer(Resource):
+    used = serializers.SerializerMethodField(help_text="By the tenant and all its children.")
+    remaining = serializers.SerializerMethodField()
+
+    class Meta:
+        model = Quota
+        fields = ["id", "tenant", "gpu_class", "limit", "used", "remaining"]
+
+    def create(self, values: dict[str, Any]) -> Quota:
+        return tenancy.create_quota(**{"gpu_class": None} | values, actor=self.caller.actor)
+
+    def update(self, quota: Quota, values: dict[str, Any]) -> Quota:
+        return tenancy.update_quota(quota, values, actor=self.caller.actor)
+
+    def get_used(self, quota: Quota) -> int:
+        return self._standing(quota).used
+
+    def get_remaining(self, quota: Quota) -> int:
+        return self._standing(quota).remaining
+
+    def _standing(self, quota: Quota) -> quotas.Standing:
+        """Worked out once for the whole list."""
+        known = self.context.setdefault("standings", {})
+        if quota.pk not in known:
+            listed = list(getattr(self.parent, "instance", None) or [quota])
+            known |= {standing.quota.pk: standing for standing in quotas.standings(listed)}
+        return known[quota.pk]
+
+
+class Quotas(Managed):
+    """Caps on a tenant's GPUs, in one class or in all. Lowering one evicts nothing."""
+
+    queryset = Quota.objects.select_related("tenant", "gpu_class")
+    serializer_class = QuotaSerializer
+    tenants_may = "read"
+    filters = {"tenant": "tenant__name", "gpu_class": "gpu_class__name"}

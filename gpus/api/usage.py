@@ -1,0 +1,172 @@
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+from django.conf import settings
+from django.db.models import QuerySet
+from django.http import StreamingHttpResponse
+from django.utils import timezone
+from django_filters import CharFilter, IsoDateTimeFilter, UUIDFilter
+from drf_spectacular.utils import extend_schema, extend_schema_field
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.negotiation import DefaultContentNegotiation
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from gpus import billing, spreadsheet
+from gpus.models import UsageRecord
+from tenants.api.serializers import Resource
+from tenants.api.views import Readable
+from tenants.models import Tenant
+
+
+def exact(**options: Any) -> serializers.DecimalField:
+    return serializers.DecimalField(max_digits=30, decimal_places=billing.PLACES, **options)
+
+
+class UsageSerializer(Resource):
+    tenant = serializers.CharField(source="tenant_name")
+    workload = serializers.SerializerMethodField(help_text="As Kind/namespace/name. Null while idle.")
+    gpu_hours = serializers.SerializerMethodField(help_text="Up to now, while the record is open.")
+    cost = serializers.SerializerMethodField(help_text="Null when unpriced.")
+
+    class Meta:
+        model = UsageRecord
+        fields = [
+            *(
+                "id",
+                "tenant",
+                "tenant_id",
+                "cluster",
+                "device",
+                "device_id",
+                "workload",
+                "gpu_class",
+                "count",
+            ),
+            *("started_at", "ended_at", "estimated", "gpu_hours", "price_per_gpu_hour", "cost", "currency"),
+            "updated_at",
+        ]
+
+    def get_workload(self, record: UsageRecord) -> str | None:
+        return record.workload or None
+
+    @extend_schema_field(exact())
+    def get_gpu_hours(self, record: UsageRecord) -> str:
+        return f"{self._total(record).gpu_hours:f}"
+
+    @extend_schema_field(exact(allow_null=True))
+    def get_cost(self, record: UsageRecord) -> str | None:
+        return None if record.price_per_gpu_hour is None else f"{self._total(record).cost or Decimal(0):.6f}"
+
+    def _total(self, record: UsageRecord) -> billing.Total:
+        return billing.total_of(record, self.context.setdefault("now", timezone.now()))
+
+
+class Groups(serializers.CharField):
+    def to_internal_value(self, data: Any) -> Any:
+        groups = [{"class": "gpu_class"}.get(name.strip(), name.strip()) for name in str(data).split(",")]
+        if unknown := [group for group in groups if group and group not in billing.GROUPS]:
+            raise serializers.ValidationError(
+                f"Can't group by {unknown[0]!r}. Use {', '.join(billing.GROUPS)}."
+            )
+        return list(dict.fromkeys(filter(None, groups)))
+
+
+class SummaryQuery(serializers.Serializer[Any]):
+    start = serializers.DateTimeField(
+        required=False, help_text="Included. The start of this month, if left out."
+    )
+    end = serializers.DateTimeField(required=False, help_text="Excluded. Now, if left out.")
+    group_by = Groups(required=False, help_text=f"Any of {', '.join(billing.GROUPS)}, separated by commas.")
+
+
+class TotalSerializer(serializers.Serializer[Any]):
+    gpu_hours = exact()
+    cost = exact(allow_null=True)
+
+
+class SumSerializer(serializers.Serializer[Any]):
+    gpu_seconds = exact(source="total.gpu_seconds", help_text="Exact.")
+    gpu_hours = exact(source="total.gpu_hours")
+    unpriced_gpu_hours = exact(
+        source="total.unpriced_gpu_hours", help_text="The part that `cost` leaves out."
+    )
+    cost = exact(source="total.cost", allow_null=True)
+    in_use = TotalSerializer()
+    held_idle = TotalSerializer()
+
+
+class GroupSerializer(SumSerializer):
+    tenant = serializers.CharField(source="group.tenant", required=False)
+    tenant_id = serializers.UUIDField(source="group.tenant_id", required=False)
+    gpu_class = serializers.CharField(source="group.gpu_class", required=False)
+    cluster = serializers.CharField(source="group.cluster", required=False)
+    day = serializers.CharField(source="group.day", required=False)
+    month = serializers.CharField(source="group.month", required=False)
+
+
+class SummarySerializer(serializers.Serializer[Any]):
+    start = serializers.DateTimeField()
+    end = serializers.DateTimeField()
+    currency = serializers.CharField()
+    total = SumSerializer()
+    results = GroupSerializer(many=True)
+
+
+class AnyAccept(DefaultContentNegotiation):
+    """Lets a client ask for text/csv, while errors stay JSON."""
+
+    def select_renderer(self, request: Request, renderers: Any, format_suffix: str | None = None) -> Any:
+        return renderers[0], renderers[0].media_type
+
+
+def _of_tenant(records: QuerySet[UsageRecord], _: str, name: str) -> QuerySet[UsageRecord]:
+    """Usage follows a tenant's id, so a name that is used again inherits no bills."""
+    tenant = Tenant.objects.filter(name=name).first()
+    return records.filter(tenant_id=tenant.pk) if tenant else records.filter(tenant_name=name)
+
+
+class Usage(Readable):
+    """Exact intervals of GPU time, each with the price then in force."""
+
+    queryset = UsageRecord.objects.all()
+    serializer_class = UsageSerializer
+    tenants_may = "read"
+    tenant_field = "tenant_id"
+    filters = {
+        "tenant": CharFilter(method=_of_tenant),
+        "tenant_id": UUIDFilter("tenant_id"),
+        "cluster": "cluster",
+        "gpu_class": "gpu_class",
+        "device": "device",
+        "device_id": UUIDFilter("device_id"),
+        "updated_since": IsoDateTimeFilter("updated_at", "gte"),
+        "start": IsoDateTimeFilter(method=lambda records, _, at: billing.overlapping(records, at, None)),
+        "end": IsoDateTimeFilter(method=lambda records, _, at: billing.overlapping(records, None, at)),
+    }
+
+    @extend_schema(parameters=[SummaryQuery], responses=SummarySerializer, filters=True)
+    @action(["GET"], detail=False)
+    def summary(self, request: Request) -> Response:
+        """GPU-hours and cost within a window, split into in use and held idle."""
+        query = SummaryQuery(data=request.query_params)
+        query.is_valid(raise_exception=True)
+        now = timezone.now()
+        end: datetime = query.validated_data.get("end", now)
+        start: datetime = query.validated_data.get("start") or billing.month_of(now)
+        if start > end:
+            raise serializers.ValidationError(
+                {"start": [f"{start.astimezone(UTC).isoformat()} is after the end."]}
+            )
+        records = self.filter_queryset(self.get_queryset())
+        rows = billing.summarise(records, start, end, query.validated_data.get("group_by", []), now)
+        summary = {"start": start, "end": end, "currency": settings.GPUPLANE_CURRENCY, "results": rows}
+        return Response(SummarySerializer(summary | {"total": billing.grand_total(rows)}).data)
+
+    @extend_schema(responses={(200, "text/csv"): str}, filters=True)
+    @action(["GET"], detail=False, content_negotiation_class=AnyAccept)
+    def export(self, request: Request) -> StreamingHttpResponse:
+        """The records that the filters allow, as CSV. They are whole, not clipped to the window."""
+        return spreadsheet.download(self.filter_queryset(self.get_queryset()))

@@ -1,0 +1,40 @@
+from rest_framework import serializers
+
+from gpus.models import Workload
+from tenants.api.serializers import Resource
+from tenants.api.views import Readable
+
+
+class WorkloadSerializer(Resource):
+    devices = serializers.ListField(child=serializers.CharField(), help_text="Their names.")
+
+    class Meta:
+        model = Workload
+        fields = [
+            "id",
+            "tenant",
+            "kind",
+            "cluster",
+            "namespace",
+            "name",
+            "devices",
+            "phase",
+            "reason",
+            "message",
+        ]
+
+
+class Workloads(Readable):
+    """Each GPU pod and VM, with its devices, its state and why it waits."""
+
+    queryset = Workload.objects.select_related("tenant", "cluster")
+    serializer_class = WorkloadSerializer
+    tenants_may = "read"
+    filters = {
+        "name": "name",
+        "tenant": "tenant__name",
+        "cluster": "cluster__name",
+        "namespace": "namespace",
+        "kind": "kind",
+        "phase": "phase",
+    }

@@ -1,0 +1,146 @@
+"""Reading usage: GPU-hours and cost, summed exactly and rounded once."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from gpus.models import UsageRecord
+
+GROUPS = ("tenant", "gpu_class", "cluster", "day", "month")
+PLACES = 6
+_MICROSECOND = timedelta(microseconds=1)
+_MICROSECONDS_AN_HOUR = 3_600_000_000
+# Prices have six decimal places, so in millionths they are whole numbers.
+_MILLION = 10**6
+
+
+@dataclass
+class Total:
+    """Whole GPU-microseconds, so that sums are exact and parts add up to the whole."""
+
+    time: int = 0
+    unpriced_time: int = 0
+    time_by_price: int = 0
+
+    def add(self, count: int, span: timedelta, price: Decimal | None) -> None:
+        time = count * (span // _MICROSECOND)
+        self.time += time
+        if price is None:
+            self.unpriced_time += time
+        else:
+            self.time_by_price += time * int(price * _MILLION)
+
+    def __add__(self, other: "Total") -> "Total":
+        return Total(
+            self.time + other.time,
+            self.unpriced_time + other.unpriced_time,
+            self.time_by_price + other.time_by_price,
+        )
+
+    @property
+    def gpu_seconds(self) -> Decimal:
+        return _rounded(Fraction(self.time, _MILLION))
+
+    @property
+    def gpu_hours(self) -> Decimal:
+        return _rounded(Fraction(self.time, _MICROSECONDS_AN_HOUR))
+
+    @property
+    def unpriced_gpu_hours(self) -> Decimal:
+        return _rounded(Fraction(self.unpriced_time, _MICROSECONDS_AN_HOUR))
+
+    @property
+    def cost(self) -> Decimal | None:
+        """None when all of it is unpriced, which is not the same as free."""
+        if self.time and self.time == self.unpriced_time:
+            return None
+        return _rounded(Fraction(self.time_by_price, _MICROSECONDS_AN_HOUR * _MILLION))
+
+
+@dataclass
+class Row:
+    group: dict[str, Any]
+    in_use: Total = field(default_factory=Total)
+    held_idle: Total = field(default_factory=Total)
+
+    @property
+    def total(self) -> Total:
+        return self.in_use + self.held_idle
+
+
+def total_of(record: UsageRecord, now: datetime) -> Total:
+    total = Total()
+    total.add(
+        record.count,
+        max(record.ended_at or now, record.started_at) - record.started_at,
+        record.price_per_gpu_hour,
+    )
+    return total
+
+
+def overlapping(
+    records: QuerySet[UsageRecord], start: datetime | None, end: datetime | None
+) -> QuerySet[UsageRecord]:
+    if start:
+        records = records.filter(Q(ended_at=None) | Q(ended_at__gt=start))
+    return records.filter(started_at__lt=end) if end else records
+
+
+def summarise(
+    records: QuerySet[UsageRecord], start: datetime, end: datetime, group_by: Sequence[str], now: datetime
+) -> list[Row]:
+    """Clipped to [start, end), with open records counted up to now. Days and months are UTC."""
+    rows: dict[tuple[Any, ...], Row] = {}
+    period = "day" if "day" in group_by else "month" if "month" in group_by else None
+    columns = [column for group in group_by for column in _COLUMNS.get(group, ())]
+    found = overlapping(records, start, end).values_list(
+        "started_at", "ended_at", "count", "price_per_gpu_hour", "workload", *columns
+    )
+    for started_at, ended_at, count, price, workload, *values in found.iterator(chunk_size=5000):
+        for since, until in _pieces(max(started_at, start), min(ended_at or now, end), period):
+            dates = [since.strftime(_FORMATS[group]) for group in group_by if group in _FORMATS]
+            if (key := (*dates, *values)) not in rows:
+                labels = [*(group for group in group_by if group in _FORMATS), *columns]
+                rows[key] = Row(
+                    {_LABELS.get(label, label): value for label, value in zip(labels, key, strict=True)}
+                )
+            (rows[key].in_use if workload else rows[key].held_idle).add(count, until - since, price)
+    return [rows[key] for key in sorted(rows)]
+
+
+def grand_total(rows: Iterable[Row]) -> Row:
+    whole = Row({})
+    for row in rows:
+        whole.in_use += row.in_use
+        whole.held_idle += row.held_idle
+    return whole
+
+
+def month_of(moment: datetime) -> datetime:
+    return moment.astimezone(UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+
+
+def _pieces(since: datetime, until: datetime, period: str | None) -> Iterator[tuple[datetime, datetime]]:
+    since = since.astimezone(UTC)
+    while since < until:
+        if period == "day":
+            boundary = since.replace(hour=0, minute=0, second=0, microsecond=0) + timedelta(days=1)
+        else:
+            boundary = month_of(month_of(since) + timedelta(days=32)) if period else until
+        yield since, min(boundary, until)
+        since = boundary
+
+
+def _rounded(exact: Fraction) -> Decimal:
+    """To six places, halves to even."""
+    return Decimal(f"{round(exact * 10**PLACES)}e-{PLACES}")
+
+
+_COLUMNS = {"tenant": ("tenant_name", "tenant_id"), "gpu_class": ("gpu_class",), "cluster": ("cluster",)}
+_LABELS = {"tenant_name": "tenant"}
+_FORMATS = {"day": "%Y-%m-%d", "month": "%Y-%m"}

@@ -1,0 +1,209 @@
+"""The webhooks and admission policies that make a hold hold, and putting them in a cluster."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Collection
+from urllib.parse import urlsplit
+
+from clusters import certificates, names
+from clusters.kube import Kube, Resource, resource_of
+from clusters.matching import Json
+from clusters.models import Cluster
+
+API = "admissionregistration.k8s.io/v1"
+NAME = "gpuplane"
+POLICIES = ("gpuplane-gate", "gpuplane-attachment", "gpuplane-binding")
+TIMEOUT_SECONDS = 15
+_NAMESPACE_NAME = "kubernetes.io/metadata.name"
+_VMIS = ("kubevirt.io", "virtualmachineinstances")
+
+
+def manifests(cluster: Cluster, resources: Collection[str], tenant_namespaces: Collection[str]) -> list[Json]:
+    """Webhooks first: a policy refuses the pods that its webhook didn't gate."""
+    guarded = _selector("NotIn", cluster.all_exempt_namespaces)
+    tenants = guarded if cluster.default_tenant_id else _selector("In", tenant_namespaces)
+    # JSON strings and lists are CEL too, which keeps names as data.
+    wanted = json.dumps(sorted(resources))
+    gpu_pod = _asks_for(wanted)
+    gate = f"{{0}}.spec.?schedulingGates.orValue([]).exists(g, g.name == '{names.GATE}')".format
+    stamp = f"{{0}}.metadata.?annotations[?'{names.ATTACHMENT}'].orValue('')".format
+    is_us = f"request.userInfo.username == {json.dumps(cluster.username)}"
+    is_changed = (
+        "oldObject == null || object.spec.?template != oldObject.spec.?template"
+        " || object.spec.?instancetype != oldObject.spec.?instancetype"
+    )
+
+    def hook(path: str, matched: Json, *conditions: str) -> Json:
+        return webhook(cluster, path, matched, namespaceSelector=guarded) | {
+            "matchConditions": [{"name": f"match-{n}", "expression": cel} for n, cel in enumerate(conditions)]
+        }
+
+    again = {"reinvocationPolicy": "IfNeeded"}
+    vm_rule = rule(["CREATE", "UPDATE"], "kubevirt.io", "virtualmachines")
+    return [
+        configuration(
+            "Mutating",
+            NAME,
+            hook("pods", rule(["CREATE"], "", "pods"), f"{_annotated('object')} || {gpu_pod}") | again,
+            hook("vmis", rule(["CREATE"], *_VMIS), _guest_asks_for("object", wanted)) | again,
+        ),
+        configuration(
+            "Validating",
+            NAME,
+            hook(
+                "vms",
+                vm_rule,
+                is_changed,
+                f"has(object.spec.template) && ({_guest_asks_for('object.spec.template', wanted)})",
+            ),
+        ),
+        *_policy(
+            "gpuplane-gate",
+            guarded,
+            [rule(["CREATE", "UPDATE"], "", "pods")],
+            (
+                f"oldObject != null || {gate('object')} || !({gpu_pod})",
+                "A GPU pod must wait at gpuplane's scheduling gate.",
+            ),
+            (
+                f"oldObject == null || !{gate('oldObject')} || {gate('object')} || {is_us}",
+                f"Only gpuplane may remove the gate {names.GATE}.",
+            ),
+        ),
+        *_policy(
+            "gpuplane-attachment",
+            guarded,
+            [rule(["UPDATE"], "", "pods", "pods/status"), rule(["UPDATE"], *_VMIS)],
+            (
+                f"{stamp('object')} == {stamp('oldObject')} || {is_us}",
+                f"Only gpuplane may change {names.ATTACHMENT}.",
+            ),
+        ),
+        *_policy(
+            "gpuplane-binding",
+            tenants,
+            [rule(["CREATE"], "", "pods/binding", "bindings")],
+            (
+                f"request.userInfo.username in {json.dumps(cluster.schedulers)}",
+                "Only the cluster's scheduler may bind pods in a tenant's namespace.",
+            ),
+        ),
+    ]
+
+
+def digest(objects: list[Json]) -> str:
+    return hashlib.sha256(json.dumps(objects, sort_keys=True).encode()).hexdigest()
+
+
+def install(api: Kube, objects: list[Json]) -> None:
+    for obj in objects:
+        api.put(obj)
+
+
+def uninstall(api: Kube) -> None:
+    """Policies first, or they would refuse the pods that the webhooks no longer gate."""
+    for plural in ("validatingadmissionpolicybindings", "validatingadmissionpolicies"):
+        for name in POLICIES:
+            _delete(api, Resource(API, plural), name)
+    for kind in ("Validating", "Mutating"):
+        _delete(api, resource_of(configuration(kind, NAME)), NAME)
+
+
+def configuration(kind: str, name: str, *webhooks: Json) -> Json:
+    return _object(f"{kind}WebhookConfiguration", name) | {"webhooks": list(webhooks)}
+
+
+def webhook(cluster: Cluster, path: str, matched: Json, **selectors: Json) -> Json:
+    return {
+        "name": f"{path}.gpuplane.io",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "NoneOnDryRun",
+        "failurePolicy": "Fail",
+        "timeoutSeconds": TIMEOUT_SECONDS,
+        "clientConfig": _address(cluster, path)
+        | {"caBundle": base64.b64encode(certificates.bundle().encode()).decode()},
+        "rules": [matched],
+        **selectors,
+    }
+
+
+def rule(operations: list[str], group: str, *resources: str) -> Json:
+    return {
+        "operations": operations,
+        "apiGroups": [group],
+        "apiVersions": ["v1"],
+        "resources": list(resources),
+    }
+
+
+def _delete(api: Kube, resource: Resource, name: str) -> None:
+    # Looking first keeps a cluster in observe mode free of any write.
+    if api.find(resource, name):
+        api.delete(resource, name)
+
+
+def _address(cluster: Cluster, path: str) -> Json:
+    full = f"{cluster.webhook_url}/{cluster.name}/{cluster.webhook_secret.open()}/{path}"
+    url = urlsplit(full)
+    labels = (url.hostname or "").split(".")
+    if len(labels) == 3 and labels[2] == "svc":
+        # The API server can't resolve a Service's name, but it can follow a reference to one.
+        return {
+            "service": {"name": labels[0], "namespace": labels[1], "port": url.port or 443, "path": url.path}
+        }
+    return {"url": full}
+
+
+def _object(kind: str, name: str) -> Json:
+    return {"apiVersion": API, "kind": kind, "metadata": {"name": name, "labels": names.MANAGED_BY}}
+
+
+def _selector(operator: str, namespaces: Collection[str]) -> Json:
+    if not namespaces:
+        # Every namespace has this label, so this selects none.
+        return {"matchExpressions": [{"key": _NAMESPACE_NAME, "operator": "DoesNotExist"}]}
+    return {
+        "matchExpressions": [{"key": _NAMESPACE_NAME, "operator": operator, "values": sorted(namespaces)}]
+    }
+
+
+def _policy(name: str, namespaces: Json, rules: list[Json], *checks: tuple[str, str]) -> list[Json]:
+    validations = [{"expression": cel, "message": message, "reason": "Forbidden"} for cel, message in checks]
+    spec = {"failurePolicy": "Fail", "matchConstraints": {"resourceRules": rules}, "validations": validations}
+    binding = {
+        "policyName": name,
+        "validationActions": ["Deny"],
+        "matchResources": {"namespaceSelector": namespaces},
+    }
+    return [
+        _object("ValidatingAdmissionPolicy", name) | {"spec": spec},
+        _object("ValidatingAdmissionPolicyBinding", name) | {"spec": binding},
+    ]
+
+
+def _annotated(obj: str) -> str:
+    return f"{obj}.?metadata.?annotations.orValue({{}}).exists(a, a in ['{names.DEVICES}', '{names.GPUS}'])"
+
+
+def _names_one(amounts: str, wanted: str) -> str:
+    # Charts often ask for 0 of a GPU, and such a pod must start while gpuplane is down.
+    return f"{wanted}.exists(r, string({amounts}[?r].orValue('0')) != '0')"
+
+
+def _asks_for(wanted: str) -> str:
+    # An extended resource must have a limit, so requests need no look.
+    in_container = _names_one("c.?resources.?limits", wanted)
+    return (
+        f"(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c, {in_container})"
+        f" || {_names_one('object.spec.?overhead', wanted)}"
+    )
+
+
+def _guest_asks_for(obj: str, wanted: str) -> str:
+    domain = f"{obj}.?spec.?domain"
+    entries = f"({domain}.?devices.?gpus.orValue([]) + {domain}.?devices.?hostDevices.orValue([]))"
+    amounts = (_names_one(f"{domain}.?resources.?{part}", wanted) for part in ("limits", "requests"))
+    return " || ".join(
+        [_annotated(obj), f"{entries}.exists(d, d.?deviceName.orValue('') in {wanted})", *amounts]
+    )

@@ -1,0 +1,77 @@
+"""The one way to write a cluster's ledger: under its lock, with a journal entry for the passes.
+
+A transaction that also needs a tenant's family lock takes that first.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from django.db import transaction
+from django.utils import timezone
+
+from clusters import leases
+from clusters.models import Cluster
+from gpus.models import JournalEntry, LedgerRow
+from tenants.errors import Conflict
+
+# Longer than any snapshot is kept.
+KEEP_JOURNAL = timedelta(minutes=5)
+
+
+class Edit:
+    def __init__(self) -> None:
+        self.touched: dict[str, list[str]] = defaultdict(list)
+        self.entry: JournalEntry | None = None
+
+    def touch(self, model: type[LedgerRow], ids: Iterable[UUID]) -> None:
+        for row_id in ids:
+            self.touched[model.__name__].append(str(row_id))
+
+    def add(self, row: LedgerRow) -> None:
+        row.save(force_insert=True)
+        self.touch(type(row), [row.pk])
+
+    def change(self, row: LedgerRow, **values: Any) -> None:
+        for field, value in values.items():
+            setattr(row, field, value)
+        row.save(update_fields=list(values))
+        self.touch(type(row), [row.pk])
+
+    def delete(self, row: LedgerRow) -> None:
+        self.touch(type(row), [row.pk])
+        type(row)._default_manager.filter(pk=row.pk).delete()
+
+
+def lock(cluster_id: UUID) -> None:
+    if not Cluster.objects.select_for_update(no_key=True).filter(pk=cluster_id).order_by().values_list("pk"):
+        raise Conflict("gone", "The cluster was removed meanwhile.", "cluster")
+
+
+def lock_all() -> None:
+    list(Cluster.objects.select_for_update(no_key=True).order_by("pk").values_list("pk"))
+
+
+@contextmanager
+def editing(cluster_id: UUID, *, nudge: bool = True) -> Iterator[Edit]:
+    """Read the rows you change inside this block: a pass may have changed them just before."""
+    with transaction.atomic(savepoint=False):
+        lock(cluster_id)
+        yield (edit := Edit())
+        if edit.touched:
+            # Ids are drawn under the lock, so within a cluster they are in the order of the commits.
+            edit.entry = JournalEntry.objects.create(cluster_id=cluster_id, touched=edit.touched)
+            if nudge:
+                leases.request_pass(cluster_id)
+
+
+def entries_after(cluster_id: UUID, cursor: int) -> list[tuple[int, dict[str, list[str]]]]:
+    entries = JournalEntry.objects.filter(cluster=cluster_id, pk__gt=cursor)
+    return list(entries.order_by("pk").values_list("pk", "touched"))
+
+
+def prune(cluster_id: UUID) -> None:
+    JournalEntry.objects.filter(cluster=cluster_id, at__lt=timezone.now() - KEEP_JOURNAL).delete()

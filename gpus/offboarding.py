@@ -1,0 +1,78 @@
+"""Taking a cluster out of enforcement, and out of gpuplane."""
+
+from typing import Any
+
+from django.db import transaction
+
+from clusters import account, connection, enrolment, facts, kube, leases, names
+from clusters.kube import KubeError, NotFound
+from clusters.mirror import kind_of, listing
+from clusters.models import Cluster, Mode
+from gpus import classes, devices, enforcement, ledger
+from gpus.models import GPUDevice
+from gpus.passes import acting
+from gpus.terms import DeviceType
+from tenants import records
+from tenants.errors import Conflict
+
+
+def holds_in(cluster: Cluster) -> int:
+    return GPUDevice.objects.filter(cluster=cluster, type=DeviceType.HELD).count()
+
+
+@transaction.atomic
+def update(cluster: Cluster, values: dict[str, Any], *, actor: str, confirmed: bool = False) -> Cluster:
+    """Every change to a cluster's settings comes through here, since one of them ends all holds' protection."""
+    ledger.lock(cluster.pk)
+    if cluster.is_enforced and values.get("mode") == Mode.OBSERVE and not confirmed:
+        _ask_to_confirm(cluster, "In observe mode anyone can take their GPUs", "mode")
+    return enrolment.update(cluster, values, actor=actor)
+
+
+def remove(cluster: Cluster, *, actor: str, confirmed: bool = False, force: bool = False) -> None:
+    """Leaves nothing of gpuplane in the cluster. `force` forgets one that can't be reached any more."""
+    records.refuse_if_in_use(cluster)
+    if not (confirmed or force):
+        _ask_to_confirm(cluster, "Removing the cluster releases them", None)
+    with leases.exclusive(cluster.pk) as lease:
+        try:
+            if cluster.credentials:
+                _clean(cluster, lease)
+        except KubeError as error:
+            if not force:
+                message = f"Can't clean up {cluster}: {error} If it is gone for good, remove it by force."
+                raise Conflict("cluster_error", message) from None
+        with ledger.editing(cluster.pk, nudge=False) as edit:
+            while device := GPUDevice.objects.filter(cluster=cluster).first():
+                devices.forget(edit, device, actor=actor)
+            edit.touched.clear()
+            records.delete(cluster, actor=actor, reason="Removed")
+    classes.purge()
+
+
+def _ask_to_confirm(cluster: Cluster, consequence: str, attr: str | None) -> None:
+    if holds := holds_in(cluster):
+        message = f"Tenants have {holds} held device(s) in {cluster}. {consequence}. Confirm to go ahead"
+        raise Conflict("confirmation_required", f"{message}: ?confirm=true, or --confirm.", attr)
+
+
+def _clean(cluster: Cluster, lease: leases.Lease) -> None:
+    api = connection.connect(cluster)
+    enforcement.uninstall(api)
+    for pod in listing.fetch(api, kind_of(facts.Pod), lease.renew).found:
+        assert isinstance(pod, facts.Pod)
+        try:
+            if names.GATE in pod.gates:
+                acting.ungate(api, pod)
+            if names.ATTACHMENT in pod.annotations:
+                api.patch(
+                    kube.PODS,
+                    pod.name,
+                    pod.namespace,
+                    {"metadata": {"annotations": {names.ATTACHMENT: None}}},
+                )
+                lease.renew()
+        except NotFound:
+            continue
+    if not connection.credentials_of(cluster).in_cluster:
+        account.remove(api)

@@ -1,0 +1,1 @@
+"""A pass: snapshot, decide, commit the ledger, then write the cluster. The next finishes what a crash left."""

@@ -1,0 +1,111 @@
+"""The writes to the cluster that follow a committed plan. Each is safe to repeat, however late."""
+
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+
+from clusters import kube, matching, names
+from clusters.facts import Pod
+from clusters.kube import Conflicting, Kube, KubeError, NotFound, Unreachable
+from clusters.matching import Json
+from clusters.reading import dig
+from clusters.validation import REQUIRED
+from gpus.planner.plan import Plan
+from gpus.planner.records import Attachment, Workload
+
+log = logging.getLogger(__name__)
+
+PARALLEL_WRITES = 4
+# The rest is left to the next pass, so that a backlog doesn't outlast the lease.
+MOST_WRITES = 400
+
+_OPEN_GATE = {"schedulingGates": [{"name": names.GATE, "$patch": "delete"}]}
+
+
+def act(api: Kube, plan: Plan, done: set[str]) -> tuple[list[Workload], bool]:
+    """Returns the workloads whose reason is now in the cluster, and whether writes are left over.
+
+    `done` holds the writes that went through, which the mirror may not show yet.
+    """
+    writes: dict[str, Callable[[], None]] = {}
+    writes |= {f"pin {pod.uid}": partial(_pin, api, pod, attachment) for pod, attachment in plan.pins}
+    writes |= {f"ungate {pod.uid}": partial(ungate, api, pod) for pod in plan.ungate}
+    writes |= {f"delete {pod.uid}": partial(_delete_unbound, api, pod) for pod in plan.delete}
+    writes |= {f"evict {pod.uid}": partial(api.evict, pod.name, pod.namespace, pod.uid) for pod in plan.evict}
+    waiting = plan.after.workloads.where("waiting") if plan.after.rules.enforced else ()
+    news = {f"announce {row.uid} {row.changed_at}": row for row in waiting if not row.announced}
+    writes |= {key: partial(_announce, api, workload) for key, workload in news.items()}
+
+    due = [key for key in writes if key not in done]
+
+    def attempt(key: str) -> None:
+        try:
+            writes[key]()
+        except Unreachable:
+            raise
+        except KubeError as error:
+            # One object that the API server objects to must not stop the others.
+            log.log(
+                logging.DEBUG if error.status in (404, 429) else logging.WARNING, "Can't %s: %s", key, error
+            )
+        else:
+            done.add(key)
+
+    if len(due) == 1:
+        attempt(due[0])
+    elif due:
+        with ThreadPoolExecutor(PARALLEL_WRITES) as pool:
+            list(pool.map(attempt, due[:MOST_WRITES]))
+    has_more = len(due) > MOST_WRITES and not done.isdisjoint(due)
+    return [workload for key, workload in news.items() if key in done], has_more
+
+
+def ungate(api: Kube, pod: Pod) -> None:
+    _patch(api, pod, {}, _OPEN_GATE)
+
+
+def _pin(api: Kube, pod: Pod, attachment: Attachment) -> None:
+    """One patch narrows the pod to its node and opens the gate, so the scheduler never sees it unpinned."""
+    terms = matching.pinned(pod.scheduling.node_terms, attachment.node)
+    affinity = {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}}
+    _patch(api, pod, {"annotations": {names.ATTACHMENT: str(attachment.id)}}, affinity | _OPEN_GATE)
+
+
+def _patch(api: Kube, pod: Pod, metadata: Json, spec: Json) -> None:
+    # A UID can't change, so the patch fails on a successor of the same name.
+    patch = {"metadata": metadata | {"uid": pod.uid}, "spec": spec}
+    api.patch(kube.PODS, pod.name, pod.namespace, patch, kube.STRATEGIC)
+
+
+def _delete_unbound(api: Kube, pod: Pod) -> None:
+    live = api.find(kube.PODS, pod.name, pod.namespace)
+    if live and not dig(live, "spec", "nodeName"):
+        version = live["metadata"]["resourceVersion"]
+        api.delete(kube.PODS, pod.name, pod.namespace, uid=pod.uid, resourceVersion=version)
+
+
+def _announce(api: Kube, workload: Workload) -> None:
+    time = workload.changed_at.strftime("%Y-%m-%dT%H:%M:%SZ")
+    # Named after the change, so that a repeat after a crash makes no second Event.
+    name = f"{workload.uid}.{int(workload.changed_at.timestamp() * 1e6):x}"
+    event = {
+        "metadata": {"name": name, "namespace": workload.namespace},
+        "involvedObject": {
+            "apiVersion": "v1" if workload.kind == names.POD else kube.VMS.api_version,
+            "kind": workload.kind,
+            "namespace": workload.namespace,
+            "name": workload.name,
+            "uid": workload.uid,
+        },
+        "type": "Warning",
+        "reason": workload.reason,
+        "message": workload.message[:1024],
+        "source": {"component": "gpuplane"},
+        "firstTimestamp": time,
+        "lastTimestamp": time,
+        "count": 1,
+    }
+    with suppress(Conflicting, NotFound):
+        api.create(kube.EVENTS, event)

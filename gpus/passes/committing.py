@@ -1,0 +1,74 @@
+"""Writing a plan to the ledger: all of it or none, and only while the lease is ours."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from uuid import UUID
+
+from msgspec.structs import asdict
+
+from clusters.leases import Lease
+from gpus import ledger, metering, models
+from gpus.passes.loading import MODELS, Loader
+from gpus.planner import records
+from gpus.planner.plan import Note, Plan
+from gpus.planner.records import Record
+from tenants import events
+from tenants.models import Event
+
+
+def commit(loader: Loader, lease: Lease, plan: Plan, decide_again: Callable[[], Plan]) -> Plan:
+    """Returns the plan that was committed. If another writer got in between, that is a new one."""
+    if not plan.changes():
+        loader.advance(plan.after, None)
+        return plan
+    with ledger.editing(loader.cluster.pk, nudge=False) as edit:
+        lease.renew()
+        if _is_overtaken(plan, loader.unread()):
+            # Nobody can write now, so this one stands.
+            plan = decide_again()
+        _write_rows(edit, loader.cluster.pk, plan)
+        metering.apply(loader.cluster.name, plan.ticks)
+        Event.objects.bulk_create(map(_event, plan.notes), batch_size=500)
+    loader.advance(plan.after, edit.entry)
+    return plan
+
+
+def _is_overtaken(plan: Plan, unread: dict[str, set[str]]) -> bool:
+    # A drain or a retirement changes a node's row, and so does every placement on that node.
+    return any(str(row_id) in unread.get(MODELS[kind].__name__, ()) for kind, row_id, _ in plan.changes())
+
+
+def _write_rows(edit: ledger.Edit, cluster_id: UUID, plan: Plan) -> None:
+    written: dict[type[Record], list[Record]] = defaultdict(list)
+    deleted: dict[type[Record], list[UUID]] = defaultdict(list)
+    for kind, row_id, record in plan.changes():
+        edit.touch(MODELS[kind], [row_id])
+        if record is None:
+            deleted[kind].append(row_id)
+        else:
+            written[kind].append(record)
+    for kind, ids in deleted.items():
+        MODELS[kind]._default_manager.filter(pk__in=ids).delete()
+    for kind, rows in written.items():
+        model = MODELS[kind]
+        model._default_manager.bulk_create(
+            [model(cluster_id=cluster_id, **asdict(row)) for row in rows],
+            batch_size=500,
+            update_conflicts=True,
+            unique_fields=["id"],
+            update_fields=[field for field in kind.__struct_fields__ if field != "id"],
+        )
+
+
+def _event(note: Note) -> Event:
+    device: records.Device = note.device
+    return Event(
+        tenant_id=device.tenant_id,
+        kind=events.kind_of(models.GPUDevice),
+        name=device.name,
+        object_id=str(device.id),
+        reason=note.reason,
+        message=note.message,
+        detail=note.detail,
+        actor=events.SYSTEM,
+    )

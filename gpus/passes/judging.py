@@ -1,0 +1,39 @@
+"""The gate is the authority: a gated pod with no attachment is judged as admission would judge it."""
+
+from django.db import transaction
+
+from clusters import names
+from clusters.facts import Runnable
+from clusters.leases import Lease
+from clusters.models import Cluster
+from gpus import asks, attaching, grants
+from gpus.offers import Offers
+from gpus.terms import Reason, Wait
+from tenants.errors import Refusal
+
+
+def judge(cluster: Cluster, lease: Lease, offers: Offers, waiting: list[Runnable]) -> dict[str, Wait]:
+    """Attaches those that can be. Returns, by UID, why the others still wait."""
+    verdicts: dict[str, Wait] = {}
+    # Replicas ask alike, so one refusal answers for all of them.
+    refused: dict[str, Wait] = {}
+    for workload in waiting:
+        if (shape := _shape(workload)) not in refused:
+            try:
+                grant = grants.resolve(cluster, workload, offers)
+                with transaction.atomic():
+                    attaching.attach(cluster, workload, grant, seen=True)
+                    lease.renew()
+                continue
+            except Refusal as refusal:
+                refused[shape] = Wait(Reason.for_code(refusal.code), refusal.message)
+        verdicts[workload.uid] = refused[shape]
+    return verdicts
+
+
+def _shape(workload: Runnable) -> str:
+    annotations = {key: value for key, value in workload.annotations.items() if key != names.ATTACHMENT}
+    wish = workload.scheduling.node_selector, workload.scheduling.node_terms
+    return repr(
+        (workload.namespace, workload.owner, asks.claim_owner(workload), annotations, workload.requests, wish)
+    )

@@ -1,0 +1,135 @@
+"""Reading a cluster's snapshot from the database, whole or only what has changed."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import timedelta
+from uuid import UUID
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Max
+
+from clusters import kube, mirror
+from clusters.models import Cluster, Feed
+from gpus import catalogue, ledger, models
+from gpus.planner import records
+from gpus.planner.records import Record
+from gpus.planner.snapshot import Rules, Snapshot
+from tenants import family
+
+MODELS: dict[type[Record], type[models.LedgerRow]] = {
+    records.Attachment: models.Attachment,
+    records.Device: models.GPUDevice,
+    records.Claim: models.Claim,
+    records.NodeState: models.Node,
+    records.ClassStatus: models.ClassStatus,
+    records.Workload: models.Workload,
+    records.Avoidance: models.Avoidance,
+}
+# The journal and the mirror's deletions are kept for longer than this.
+OLDEST_SECONDS = 60
+
+
+def load(cluster: Cluster) -> Snapshot:
+    """As fresh as the mirror is: see `Feed.fresh_until`."""
+    return Loader(cluster).refresh()
+
+
+class Loader:
+    """Keeps a snapshot between passes."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.namespaces: dict[str, bool] = {}
+        self._start(self._rules())
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() - self._built_at >= min(settings.GPUPLANE_FULL_PASS_SECONDS, OLDEST_SECONDS)
+
+    def refresh(self) -> Snapshot:
+        while True:
+            self._read_mirror()
+            self._read_journal()
+            # Read last, so that the rules are never older than a pod or device that depends on them.
+            self.cluster = Cluster.objects.get(pk=self.cluster.pk)
+            if (rules := self._rules()) == self.snapshot.rules:
+                return self.snapshot
+            self._start(rules)
+
+    def unread(self) -> dict[str, set[str]]:
+        """The ids that others have written since the snapshot was read, by model."""
+        touched: dict[str, set[str]] = defaultdict(set)
+        self._seen_up_to = self._cursor
+        for entry_id, entry in ledger.entries_after(self.cluster.pk, self._cursor):
+            self._seen_up_to = entry_id
+            if entry_id not in self._own_entries:
+                for model, ids in entry.items():
+                    touched[model].update(ids)
+        return touched
+
+    def advance(self, snapshot: Snapshot, entry: models.JournalEntry | None) -> None:
+        """Go on from a committed plan, whose own writes need no reading back."""
+        self.snapshot = snapshot
+        self._own_entries = {own for own in self._own_entries if own > self._cursor} | (
+            {entry.pk} if entry else set()
+        )
+
+    def _start(self, rules: Rules) -> None:
+        self.snapshot = Snapshot(rules)
+        self.is_new = True
+        self._built_at = time.monotonic()
+        self._revisions: dict[str, int] = {}
+        self._own_entries: set[int] = set()
+        entries = models.JournalEntry.objects.filter(cluster=self.cluster)
+        self._cursor = self._seen_up_to = entries.aggregate(last=Max("pk", default=0))["last"]
+        for kind in MODELS:
+            for record in self._rows(kind):
+                self.snapshot.store(kind, record.id, record)
+
+    def _rules(self) -> Rules:
+        cluster = self.cluster
+        assigned = list(cluster.namespaces.values_list("name", "tenant", "exists"))
+        self.namespaces = {name: exists for name, _, exists in assigned}
+        return Rules(
+            cluster_id=cluster.pk,
+            offers=catalogue.offers(),
+            enforced=cluster.is_enforced,
+            exempt=frozenset(cluster.all_exempt_namespaces),
+            owners={name: tenant_id for name, tenant_id, _ in assigned},
+            default_tenant=cluster.default_tenant_id,
+            suspended=frozenset(family.suspended_ids()),
+            attachment_grace=timedelta(seconds=settings.GPUPLANE_ATTACHMENT_GRACE_SECONDS),
+            lost_grace=timedelta(seconds=settings.GPUPLANE_LOST_GRACE_SECONDS),
+        )
+
+    def _read_mirror(self) -> None:
+        feeds = {feed.kind: feed for feed in Feed.objects.filter(cluster=self.cluster)}
+        for feed in feeds.values():
+            if feed.revision != (revision := self._revisions.get(feed.kind, 0)):
+                for facts in mirror.changes(feed, revision):
+                    self.snapshot.see(facts)
+                self._revisions[feed.kind] = feed.revision
+        self.snapshot.serves_vms = feeds[kube.VMIS.plural].served and feeds[kube.VMS.plural].served
+
+    def _read_journal(self) -> None:
+        if self.unread():
+            # Under the lock, so that a device and its attachment are read at the same moment.
+            with transaction.atomic(savepoint=False):
+                ledger.lock(self.cluster.pk)
+                touched = self.unread()
+                for kind, model in MODELS.items():
+                    ids = [UUID(row_id) for row_id in touched.get(model.__name__, ())]
+                    found = {record.id: record for record in self._rows(kind, pk__in=ids)} if ids else {}
+                    for row_id in ids:
+                        self.snapshot.store(kind, row_id, found.get(row_id))
+        self._cursor = self._seen_up_to
+
+    def _rows(self, kind: type[Record], **where: object) -> Iterator[Record]:
+        rows = (
+            MODELS[kind]
+            ._default_manager.filter(cluster=self.cluster, **where)
+            .values(*kind.__struct_fields__)
+        )
+        return (kind(**row) for row in rows)

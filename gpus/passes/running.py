@@ -1,0 +1,168 @@
+"""One pass over one cluster, from taking the lease to recording how it went."""
+
+import logging
+import time
+from dataclasses import dataclass, field
+from datetime import timedelta
+from uuid import UUID
+
+from django.core.exceptions import ImproperlyConfigured
+from django.db import close_old_connections
+from django.utils import timezone
+
+from clusters import connection, facts, leases, namespaces
+from clusters.kube import Kube, KubeError
+from clusters.leases import Lease, LeaseLost
+from clusters.mirror import listing, store
+from clusters.models import Cluster, Feed, PassState
+from gpus import classes, enforcement, ledger, models, planner
+from gpus.passes import acting, committing, judging
+from gpus.passes.loading import Loader
+from gpus.planner.attachments import Blind
+from gpus.planner.plan import Plan
+from gpus.planner.records import Workload
+from gpus.planner.snapshot import key_of
+from tenants import events
+
+log = logging.getLogger(__name__)
+
+LONGEST_BACKOFF = 8
+
+
+@dataclass
+class Memory:
+    """What one process keeps between passes. Losing it costs only time."""
+
+    loader: Loader
+    done: set[str] = field(default_factory=set)
+    enforced_for: object = None
+
+
+_memories: dict[UUID, Memory] = {}
+
+
+def run(cluster_id: UUID) -> bool:
+    """Runs a pass unless one is running. Returns whether another is wanted at once."""
+    if (lease := Lease.take(cluster_id)) is None:
+        return False
+    started, error = time.monotonic(), ""
+    state = PassState.objects.select_related("cluster").get(cluster=cluster_id)
+    try:
+        # Taken out while in use: a pass that fails, or outlives its lease, takes its memory with it.
+        _memories[cluster_id] = _Pass(state, lease, _memories.pop(cluster_id, None)).run()
+    except (KubeError, Blind, LeaseLost, ImproperlyConfigured) as failure:
+        error = str(failure)
+    except Exception as failure:
+        log.exception("The pass over %s failed", state.cluster)
+        error = f"{type(failure).__name__}: {failure}"
+        close_old_connections()
+    wants_another = lease.finish(time.monotonic() - started, error)
+    if error and not state.error:
+        log.warning("Passes over %s are failing: %s", state.cluster, error)
+        events.record(state.cluster, "PassFailed", error)
+    elif state.error and not error:
+        events.record(state.cluster, "PassRecovered", "Passes succeed again.")
+    return wants_another and not error
+
+
+def due() -> list[UUID]:
+    """Every cluster but those whose passes keep failing, which get a pause so that they hog no worker."""
+    now, states = timezone.now(), list(PassState.objects.all())
+    for removed in _memories.keys() - {state.cluster_id for state in states}:
+        _memories.pop(removed, None)
+    return [
+        state.cluster_id
+        for state in states
+        if not (state.error and state.finished_at)
+        or now - state.finished_at >= timedelta(seconds=min(state.failures_in_a_row, LONGEST_BACKOFF))
+    ]
+
+
+class _Pass:
+    def __init__(self, state: PassState, lease: Lease, memory: Memory | None) -> None:
+        self.state, self.lease = state, lease
+        self.api: Kube = connection.connect(state.cluster)
+        self.started_at = timezone.now()
+        listing.refresh_stale(self.api, list(Feed.objects.filter(cluster=state.cluster)), lease.renew)
+        if state.full_requested:
+            lease.renew(full_requested=False)
+        if memory is None or state.full_requested or memory.loader.is_due:
+            verdicts = memory.loader.snapshot.verdicts if memory else {}
+            # Let go first, so that two snapshots are never in memory together.
+            del memory
+            memory = Memory(Loader(state.cluster))
+            memory.loader.snapshot.verdicts = verdicts
+        self.memory, self.loader = memory, memory.loader
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.loader.cluster
+
+    def run(self) -> Memory:
+        self.loader.refresh()
+        is_full = self.loader.is_new
+        self._enforce(repair=is_full)
+        plan = self._settle(refresh=False)
+        if plan.unjudged:
+            snapshot = self.loader.snapshot
+            verdicts = judging.judge(self.cluster, self.lease, snapshot.offers, plan.unjudged)
+            if len(verdicts) < len(plan.unjudged) or verdicts != snapshot.verdicts:
+                snapshot.verdicts = verdicts
+                snapshot.changed.update(map(key_of, plan.unjudged))
+                plan = self._settle(refresh=True)
+        announced, has_more = acting.act(self.api, plan, self.memory.done)
+        self._mark_announced(announced)
+        present = {namespace.name for namespace in plan.after.every(facts.Namespace)}
+        namespaces.create_missing(self.cluster, self.api, self.loader.namespaces, present)
+        if any(offer.deleted for offer in plan.after.offers.all):
+            classes.purge()
+        if is_full:
+            store.prune(self.cluster.pk, self.started_at)
+            ledger.prune(self.cluster.pk)
+        if has_more:
+            leases.request_pass(self.cluster.pk)
+        return self.memory
+
+    def _settle(self, *, refresh: bool) -> Plan:
+        plan = self._decide(refresh)
+        if plan.doubts:
+            for missing in {doubt.uid: doubt for doubt in plan.doubts}.values():
+                listing.confirm(self.api, self.cluster.pk, missing)
+                self.lease.renew()
+            plan = self._decide()
+        plan = committing.commit(self.loader, self.lease, plan, self._decide)
+        self.loader.is_new = False
+        return plan
+
+    def _decide(self, refresh: bool = True) -> Plan:
+        snapshot = self.loader.refresh() if refresh else self.loader.snapshot
+        snapshot.last_pass_at = self.state.succeeded_at
+        return planner.decide(snapshot, timezone.now(), full=self.loader.is_new)
+
+    def _enforce(self, *, repair: bool) -> None:
+        """Before anything is placed: a hold that nothing guards is no hold."""
+        cluster, rules = self.cluster, self.loader.snapshot.rules
+        basis = rules, cluster.schedulers, cluster.webhook_url, cluster.username, self.state.installed
+        if basis == self.memory.enforced_for:
+            return
+        objects = (
+            enforcement.manifests(cluster, rules.offers.resources, rules.owners) if rules.enforced else []
+        )
+        digest = enforcement.digest(objects) if objects else ""
+        if repair or digest != self.state.installed:
+            self.lease.renew()
+            if objects:
+                enforcement.install(self.api, objects)
+            else:
+                enforcement.uninstall(self.api)
+            self.lease.renew(installed=digest)
+        self.memory.enforced_for = *basis[:-1], digest
+
+    def _mark_announced(self, workloads: list[Workload]) -> None:
+        if not workloads:
+            return
+        with ledger.editing(self.cluster.pk, nudge=False) as edit:
+            self.lease.renew()
+            ids = [workload.id for workload in workloads]
+            models.Workload.objects.filter(pk__in=ids).update(announced=True)
+            edit.touch(models.Workload, ids)

@@ -1,0 +1,61 @@
+"""The pure heart of a pass: a snapshot and a time in, a plan out. No database, network or clock."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from uuid import UUID
+
+from clusters.facts import Node
+from gpus.planner import (
+    adoption,
+    attachments,
+    availability,
+    capacity,
+    claims,
+    gates,
+    placement,
+    releases,
+    workloads,
+)
+from gpus.planner.plan import Plan
+from gpus.planner.snapshot import Snapshot
+
+STEPS = (
+    # What happened.
+    attachments.follow,
+    releases.finish,
+    adoption.adopt,
+    claims.keep_in_step,
+    availability.end_abandoned_drains,
+    capacity.recover,
+    capacity.lose,
+    # What to do about it.
+    placement.place,
+    capacity.stop_clocks,
+    gates.open_or_judge,
+    gates.replace_refused,
+    gates.evict_from_draining,
+    # What to tell.
+    workloads.report,
+    availability.report_nodes,
+    availability.report_classes,
+)
+
+
+def decide(snapshot: Snapshot, now: datetime, *, full: bool = True) -> Plan:
+    """The snapshot is left as it is. Once the plan is committed, `plan.after` is the next snapshot."""
+    plan = Plan(snapshot, snapshot.copy(), now, full)
+    for step in STEPS:
+        step(plan)
+    plan.after.changed.clear()
+    return plan
+
+
+def forecast(snapshot: Snapshot, imagined: Iterable[Node], now: datetime) -> dict[UUID, str]:
+    """Which waiting devices would go to which of these nodes, if they joined now."""
+    supposed, names = snapshot.copy(), set()
+    for node in imagined:
+        supposed.see(node)
+        names.add(node.name)
+    today, then = decide(snapshot, now).after.devices, decide(supposed, now).after.devices
+    placed = filter(None, (then.get(device.id) for device in today.where("unplaced")))
+    return {device.id: device.node for device in placed if device.is_placed and device.node in names}

@@ -1,0 +1,116 @@
+"""Following each attachment from admission, through the first sight of its workload, to its end."""
+
+from datetime import datetime
+
+from clusters import names
+from clusters.facts import Facts, Pod, Runnable, Vmi
+from gpus.planner.plan import Plan
+from gpus.planner.records import Attachment
+
+
+class Blind(Exception):
+    """The pass can't see something that it must not guess."""
+
+
+def follow(plan: Plan) -> None:
+    view = plan.after
+    if not view.serves_vms:
+        _refuse_to_guess(plan)
+    due = {attachment.id: attachment for attachment in view.attachments.where("unpinned")}
+    due |= {
+        attachment.id: attachment for key in view.changed for attachment in view.attachments.where("key", key)
+    }
+    for attachment in sorted(due.values(), key=lambda attachment: (attachment.created_at, attachment.id)):
+        if seen := attachment if attachment.uid else _look_for(plan, attachment):
+            _track(plan, seen)
+
+
+def anchors(workload: Runnable) -> list[str]:
+    return [f"{workload.namespace}/{claim}" for claim in workload.scheduling.claims]
+
+
+def take_pod(plan: Plan, attachment: Attachment, pod: Pod) -> Attachment:
+    """A bound pod is the truth: its devices are where it is, and are in use from when it got there."""
+    started_at = attachment.started_at or max(pod.bound_at or plan.now, attachment.created_at)
+    attachment = plan.put(
+        attachment, pod_uid=pod.uid, pod_name=pod.name, node=pod.node, started_at=started_at
+    )
+    for device in plan.after.devices.where("attachment", attachment.id):
+        if device.node == pod.node:
+            plan.settle(device, started_at)
+        else:
+            plan.place(device, pod.node, started_at, anchors=anchors(pod))
+            plan.note(device, "Placed", f"Placed where {attachment.label} runs.", f"On {pod.node}.")
+    return attachment
+
+
+def _refuse_to_guess(plan: Plan) -> None:
+    view = plan.after
+    for device in view.devices:
+        attachment = view.attachments.get(device.attachment_id)
+        if attachment and attachment.kind == names.VMI:
+            raise Blind(
+                f"KubeVirt's kinds are not served, and the device {device.name} is attached to "
+                f"{attachment.label}. Nothing is detached until they are served again."
+            )
+
+
+def _look_for(plan: Plan, attachment: Attachment) -> Attachment | None:
+    view = plan.after
+    stamped = (view.pods if attachment.kind == names.POD else view.vmis).where("stamp", str(attachment.id))
+    for workload in stamped:
+        # The stamp alone proves nothing: anyone can copy it onto an object that admission never sees.
+        is_ours = workload.namespace == attachment.namespace and view.offers.units_in(workload.requests)
+        if is_ours and not view.attachments.first("uid", workload.uid):
+            attachment = plan.put(attachment, uid=workload.uid, name=workload.name)
+            for device in view.devices.where("attachment", attachment.id):
+                if plan.settle(device, attachment.created_at).is_held:
+                    plan.note(device, "Attached", f"Attached to {attachment.label}.")
+            return attachment
+    if plan.now >= (deadline := attachment.created_at + view.rules.attachment_grace):
+        _end(plan, attachment, "never appeared", deadline)
+    return None
+
+
+def _track(plan: Plan, attachment: Attachment) -> None:
+    view = plan.after
+    subject, pods = view.subject(attachment), view.pods_of(attachment)
+    parts: list[Facts] = [*filter(None, [subject]), *pods]
+    doubts = [part for part in parts if part.unconfirmed]
+    if subject is None:
+        kind = Pod if attachment.kind == names.POD else Vmi
+        doubts.append(kind(uid=attachment.uid, name=attachment.name, namespace=attachment.namespace))
+    if attachment.pod_uid and not view.pods.get(attachment.pod_uid):
+        doubts.append(Pod(uid=attachment.pod_uid, name=attachment.pod_name, namespace=attachment.namespace))
+    if doubts:
+        plan.doubts += doubts
+        return
+
+    pinned = view.pods.get(attachment.pod_uid)
+    if pinned and pinned.node:
+        # Also when it has finished already: it ran between two passes.
+        attachment = take_pod(plan, attachment, pinned)
+    if not any(part.is_live for part in parts):
+        last = max(parts, key=lambda part: part.ended_at or plan.now)
+        _end(plan, attachment, "ended", last.ended_at, last.estimated)
+    elif not (pinned and pinned.is_live):
+        # A VMI can have one pod after another. And a pod that is bound with no pin got past an open gate.
+        attachment = plan.put(attachment, pod_uid="", pod_name="", node="")
+        if bound := next((pod for pod in pods if pod.is_live and pod.node), None):
+            take_pod(plan, attachment, bound)
+
+
+def _end(plan: Plan, attachment: Attachment, how: str, at: datetime | None, estimated: bool = False) -> None:
+    devices = plan.after.devices
+    plan.drop(attachment)
+    for device in devices.where("next_attachment", attachment.id):
+        plan.put(device, next_attachment_id=None)
+    for device in devices.where("attachment", attachment.id):
+        if device.is_held:
+            plan.settle(
+                device, at, estimated, attachment_id=device.next_attachment_id, next_attachment_id=None
+            )
+            plan.note(device, "Detached", f"{attachment.label} {how}.")
+        else:
+            plan.remove(device, at, estimated)
+            plan.note(device, "Deleted", f"{attachment.label} {how}.")

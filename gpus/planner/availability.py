@@ -1,0 +1,93 @@
+"""The totals and conditions of each class, and the row of each node."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import timedelta
+
+from clusters.quantities import CPU, MEMORY
+from gpus.offers import Offer
+from gpus.planner.capacity import state_of
+from gpus.planner.plan import Plan
+from gpus.planner.records import ClassStatus, derived_id
+from gpus.planner.rooms import Room, Rule, Tally
+from gpus.terms import Condition, Phase
+
+# A drain cordons its node. If the node isn't cordoned after this long, someone has called the drain off.
+CORDON_LAG = timedelta(seconds=30)
+
+
+def end_abandoned_drains(plan: Plan) -> None:
+    for state in [state for state in plan.after.node_states if state.draining_since]:
+        node = plan.after.nodes.get(state.name)
+        if node and not node.cordoned and plan.now - (state.draining_since or plan.now) > CORDON_LAG:
+            plan.put(state, draining_since=None)
+
+
+def report_nodes(plan: Plan) -> None:
+    view = plan.after
+    rooms, earlier = view.rooms(), view.reported_rooms
+    for state in [state for state in view.node_states if state.name not in rooms]:
+        plan.drop(state)
+    for name, room in [(name, room) for name, room in rooms.items() if earlier.get(name) is not room]:
+        plan.put(state_of(view, name), ready=room.node.ready, cordoned=room.node.cordoned, gpus=room.report)
+    view.reported_rooms = rooms.copy()
+
+
+def report_classes(plan: Plan) -> None:
+    view = plan.after
+    rooms = view.rooms().values()
+    lost = {device.gpu_class_id for device in view.devices.where("unplaced") if device.phase == Phase.LOST}
+    for offer in view.offers.all:
+        name = offer.name
+        serving = [room for room in rooms if name in room.tallies]
+        totals = Tally(
+            *map(sum, zip([0] * len(Tally._fields), *(r.tallies[name] for r in serving), strict=True))
+        )
+        open_rooms = [room for room in serving if room.free.get(name)]
+        exclusions = Counter(
+            room.excluded[name].value for room in serving if room.excluded and name in room.excluded
+        )
+        exclusions[Rule.NOT_SERVING.value] = len(rooms) - len(serving)
+        plan.put(
+            ClassStatus(
+                id=derived_id(view.rules.cluster_id, "status", offer.id),
+                gpu_class_id=offer.id,
+                max_free_per_node=max((room.free[name] for room in open_rooms), default=0),
+                largest_hold=_largest(
+                    offer, [(room.free[name], room.cpu, room.memory) for room in open_rooms]
+                ),
+                largest_node=_largest_node(offer, serving),
+                conditions=_conditions(plan, offer, exclusions.total() < len(rooms), offer.id in lost),
+                exclusions=dict(+exclusions),
+                **totals._asdict(),
+            )
+        )
+
+
+def _largest_node(offer: Offer, serving: Sequence[Room]) -> int:
+    sizes = [room.node.allocatable for room in serving]
+    return _largest(offer, [(size[offer.resource], size.get(CPU, 0), size.get(MEMORY, 0)) for size in sizes])
+
+
+def _largest(offer: Offer, sizes: Sequence[tuple[int, int, int]]) -> int:
+    """The largest hold that fits any of these amounts of GPUs, CPU and memory."""
+    largest = 0
+    for count, cpu, memory in set(sizes):
+        needs = ((cpu, offer.cpu_per_gpu), (memory, offer.memory_per_gpu))
+        largest = max(largest, min([count, *(left // each for left, each in needs if each)]))
+    return largest
+
+
+def _conditions(plan: Plan, offer: Offer, has_eligible: bool, has_lost: bool) -> list[dict[str, str]]:
+    conditions: list[tuple[str, str]] = []
+    if fault := plan.after.fault(offer):
+        conditions.append((fault.reason.value, fault.message))
+    if not has_eligible and offer.name not in plan.after.offers.rivals:
+        conditions.append(
+            (Condition.NO_ELIGIBLE_NODES.value, "No node that serves this class is in service.")
+        )
+    if has_lost:
+        conditions.append(
+            (Condition.LOST_CAPACITY.value, "Some devices lost their GPUs and wait for others.")
+        )
+    return [{"type": kind, "message": message} for kind, message in conditions]

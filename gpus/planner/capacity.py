@@ -1,0 +1,70 @@
+"""Nodes that can no longer supply their devices."""
+
+from datetime import datetime
+
+from gpus.planner.plan import Plan
+from gpus.planner.records import Device, NodeState, derived_id
+from gpus.planner.snapshot import Snapshot
+from gpus.terms import Phase, Reason
+
+MESSAGES = {
+    Reason.NODE_DELETED: "Its node was removed.",
+    Reason.NODE_NOT_READY: "Its node is down.",
+    Reason.GPUS_MISSING: "Its node has fewer working GPUs than it had.",
+}
+
+
+def state_of(view: Snapshot, node: str) -> NodeState:
+    known = view.node_states.first("name", node)
+    return known or NodeState(id=derived_id(view.rules.cluster_id, "node", node), name=node)
+
+
+def recover(plan: Plan) -> None:
+    """A Lost device whose workload outlived the outage is Attached again."""
+    view = plan.after
+    for device in view.devices.where("unplaced"):
+        node = view.nodes.get(device.node)
+        if node and node.ready and view.is_pinned(device):
+            plan.place(device, node.name)
+            plan.note(device, "Recovered", "Its node is back.", f"On {node.name}.")
+
+
+def lose(plan: Plan) -> None:
+    view = plan.after
+    for device in [d for d in view.devices if d.node and d.node not in view.nodes and d.is_placed]:
+        departed = view.departed_nodes.get(device.node)
+        at, estimated = (departed.ended_at, departed.estimated) if departed else (None, False)
+        _lose(plan, device, Reason.NODE_DELETED, at, estimated)
+    for name in [name for name, room in view.rooms().items() if room.is_short]:
+        state = state_of(view, name)
+        since = state.short_since or plan.now
+        plan.put(state, short_since=since)
+        if plan.now >= (deadline := since + view.rules.lost_grace):
+            _shed(plan, name, deadline)
+
+
+def stop_clocks(plan: Plan) -> None:
+    rooms = plan.after.rooms()
+    for state in [state for state in plan.after.node_states if state.short_since]:
+        if state.name in rooms and not rooms[state.name].is_short:
+            plan.put(state, short_since=None)
+
+
+def _shed(plan: Plan, name: str, at: datetime) -> None:
+    view = plan.after
+    node = view.nodes[name]
+    placed = [device for device in view.devices.where("node", name) if device.is_placed]
+    for device in sorted(placed, key=lambda device: (device.created_at, device.id), reverse=True):
+        offer = view.offer(device)
+        if not node.ready:
+            _lose(plan, device, Reason.NODE_NOT_READY, at)
+        elif view.is_pinned(device):
+            continue
+        elif view.rooms()[name].units[offer.resource] < 0 or not offer.is_served_by(node):
+            _lose(plan, device, Reason.GPUS_MISSING, at)
+
+
+def _lose(plan: Plan, device: Device, reason: Reason, at: datetime | None, estimated: bool = False) -> None:
+    message = f"{MESSAGES[reason]} It is not billed, and is placed again ahead of new orders."
+    plan.settle(device, at, estimated, phase=Phase.LOST, reason=reason, message=message)
+    plan.note(device, "Lost", MESSAGES[reason], f"On {device.node}.")

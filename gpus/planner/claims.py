@@ -1,0 +1,52 @@
+"""Keeping each VM's claims in step with what the VM declares."""
+
+from clusters.facts import Vm
+from gpus import asks
+from gpus.offers import Offer
+from gpus.planner.plan import Plan
+from gpus.planner.records import Claim, derived_id
+from gpus.planner.snapshot import Snapshot
+from tenants.errors import Refusal
+
+
+def keep_in_step(plan: Plan) -> None:
+    view = plan.after
+    if not view.serves_vms:
+        return
+    for owner in view.changed | {claim.owner for claim in view.claims.where("fresh")}:
+        if owner.startswith("vm/"):
+            _update(plan, owner)
+
+
+def _update(plan: Plan, owner: str) -> None:
+    view = plan.after
+    vm = view.find(Vm, owner.removeprefix("vm/"))
+    tenant_id = view.rules.tenant_of(vm.namespace) if vm else None
+    declared = {offer.id: count for offer, count in _declared(view, vm).items()} if vm and tenant_id else {}
+    for claim in view.claims.where("owner", owner):
+        if _is_in_flight(plan, claim, vm):
+            declared.pop(claim.gpu_class_id, None)
+        elif claim.gpu_class_id not in declared:
+            plan.drop(claim)
+    for class_id, count in declared.items():
+        assert tenant_id
+        claim_id = derived_id(view.rules.cluster_id, "claim", owner, class_id)
+        plan.put(Claim(id=claim_id, tenant_id=tenant_id, gpu_class_id=class_id, owner=owner, count=count))
+
+
+def _is_in_flight(plan: Plan, claim: Claim, vm: Vm | None) -> bool:
+    """Admitted, but neither shown by the mirror nor yet given up as rejected by a later step."""
+    if claim.written_at is None or plan.now >= claim.written_at + plan.after.rules.attachment_grace:
+        return False
+    if vm and vm.uid == claim.uid:
+        return vm.generation < claim.generation
+    return claim.uid not in plan.after.departed_vms
+
+
+def _declared(view: Snapshot, vm: Vm) -> dict[Offer, int]:
+    held = [view.offer(device) for device in view.devices.where("for_vm", vm.key)]
+    try:
+        wanted = asks.on_demand(vm, view.offers, view.nodes.values, held)
+    except Refusal:
+        return {}
+    return {offer: min(count, asks.MAX_COUNT) for offer, count in wanted.items()}

@@ -1,0 +1,123 @@
+"""Whether a node can take some devices and their workload, as the scheduler would judge it."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from clusters import matching
+from clusters.facts import Scheduling
+from clusters.quantities import CPU, MEMORY, Amounts
+from gpus.offers import Offer, allows
+from gpus.planner.neighbours import Neighbours
+from gpus.planner.rooms import Room, Rule
+from gpus.planner.volumes import Reach, reaches
+from gpus.terms import Reason, Wait, gpus
+
+_ORDER = {rule: position for position, rule in enumerate(Rule)}
+
+
+@dataclass(frozen=True)
+class Demand:
+    counts: dict[Offer, int]
+    # What the pod asks of the scheduler, its slot included. Empty while there is no pod.
+    requests: Amounts = field(default_factory=dict)
+    # What the pod takes, or what the devices set aside until there is one.
+    cpu: int = 0
+    memory: int = 0
+    wish: Scheduling | None = None
+    volumes: Reach = field(default_factory=list)
+    neighbours: Neighbours = field(default_factory=Neighbours)
+    avoided: frozenset[str] = frozenset()
+
+    def __str__(self) -> str:
+        return " and ".join(gpus(count, offer.name) for offer, count in self.counts.items())
+
+
+def obstacle(demand: Demand, room: Room, *, staying: bool = False, owed: bool = False) -> Rule | None:
+    """The first rule that keeps the demand off the node, if one does.
+
+    `staying` devices have their units there already. `owed` ones were Lost there, and have first claim.
+    """
+    node, wish = room.node, demand.wish
+    for offer, count in demand.counts.items():
+        if offer.name not in room.tallies:
+            return Rule.NOT_SERVING
+        if node.allocatable[offer.resource] < count:
+            return Rule.TOO_SMALL if node.allocatable[offer.resource] else Rule.NO_HEALTHY_GPUS
+    if node.allocatable.get(CPU, 0) < demand.cpu or node.allocatable.get(MEMORY, 0) < demand.memory:
+        return Rule.TOO_SMALL
+    for offer in demand.counts:
+        rule = room.excluded.get(offer.name)
+        # A hold may stay behind a taint that its own workload tolerates.
+        if rule and not (staying and rule is Rule.TAINTED):
+            return rule
+    if wish and not matching.tolerates(wish.tolerations, node.taints):
+        return Rule.TAINTED
+    if wish and not allows(wish, node):
+        return Rule.SELECTOR
+    if not reaches(node, demand.volumes):
+        return Rule.VOLUMES
+    if node.name in demand.avoided:
+        return Rule.AVOIDED
+    for offer, count in demand.counts.items():
+        is_sold = not staying and (room.units[offer.resource] if owed else room.free[offer.name]) < count
+        if is_sold or _lacks(room.spare.get(offer.resource, 0), demand.requests.get(offer.resource, 0)):
+            return Rule.NO_FREE_GPUS
+    if _lacks(room.cpu, demand.cpu) or _lacks(room.memory, demand.memory):
+        return Rule.RESOURCES
+    if any(_lacks(room.spare.get(resource, 0), amount) for resource, amount in demand.requests.items()):
+        return Rule.RESOURCES
+    if wish and wish.host_ports and _ports_clash(wish, room):
+        return Rule.HOST_PORTS
+    return None if demand.neighbours.allow(node) else Rule.POD_AFFINITY
+
+
+def explain(demand: Demand, obstacles: Iterable[Rule | None], rooms: Collection[Room]) -> Wait:
+    """Why no node fits, told by the node that came closest."""
+    counts = Counter(rule for rule in obstacles if rule)
+    exclusions = {rule.value: counts[rule] for rule in Rule if rule in counts}
+    if len(demand.volumes) > 1 and not any(reaches(room.node, demand.volumes) for room in rooms):
+        message = "Its disks share no node: no single node can reach them all. Move one of them."
+        return Wait(Reason.VOLUMES_SHARE_NO_NODE, message, exclusions)
+    closest = max(counts, key=_ORDER.__getitem__, default=Rule.NOT_SERVING)
+    return wait_for(closest, str(demand), near_disks=bool(demand.volumes))._replace(exclusions=exclusions)
+
+
+def wait_for(rule: Rule, wanted: str, *, near_disks: bool = False) -> Wait:
+    node = "node that can reach its disks" if near_disks else "node"
+    match rule:
+        case Rule.TOO_SMALL:
+            message = f"No node could ever fit {wanted} with the CPU and memory needed, even when empty."
+            return Wait(Reason.NEVER_FITS, f"{message} Ask for less.")
+        case Rule.SELECTOR:
+            message = f"Its node selector or affinity allows no available node that could give {wanted}."
+            return Wait(Reason.NODE_SELECTOR_MISMATCH, message)
+        case Rule.VOLUMES:
+            message = f"No available node that could give {wanted} can reach its disks."
+            return Wait(Reason.VOLUME_NODE_CONFLICT, message)
+        case Rule.NO_FREE_GPUS | Rule.NO_HEALTHY_GPUS | Rule.AVOIDED:
+            return Wait(
+                Reason.NO_CAPACITY, f"No {node} has {wanted} free. It goes ahead as soon as one does."
+            )
+        case Rule.RESOURCES:
+            message = f"Every {node} with {wanted} free lacks CPU, memory or another resource. Wait, or ask for less."
+            return Wait(Reason.INSUFFICIENT_RESOURCES, message)
+        case Rule.HOST_PORTS:
+            return Wait(
+                Reason.HOST_PORT_CONFLICT, f"Its host ports are taken on every {node} with {wanted} free."
+            )
+        case Rule.POD_AFFINITY:
+            message = f"Pod affinity or anti-affinity rules out every {node} with {wanted} free."
+            return Wait(Reason.POD_AFFINITY_CONFLICT, message)
+    message = f"No node that could give {wanted} is in service. The hoster can see why."
+    return Wait(Reason.NO_ELIGIBLE_NODES, message)
+
+
+def _lacks(left: int, wanted: int) -> bool:
+    # Asking for none of something always fits, even on a node that has overspent it.
+    return wanted > 0 and left < wanted
+
+
+def _ports_clash(wish: Scheduling, room: Room) -> bool:
+    taken = [port for pod in room.pods for port in pod.scheduling.host_ports]
+    return any(matching.ports_clash(wanted, port) for wanted in wish.host_ports for port in taken)

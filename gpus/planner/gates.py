@@ -1,0 +1,74 @@
+"""What to do about the pods at the gate, those the scheduler refuses, and those on a draining node."""
+
+from datetime import timedelta
+
+from clusters.facts import Pod, Runnable
+from gpus.planner.plan import Plan
+from gpus.planner.records import Attachment, Avoidance, derived_id
+from gpus.terms import Reason, Wait
+
+# The scheduler can be a moment behind us, so its first refusal is not its last word.
+REFUSAL_GRACE = timedelta(seconds=15)
+DELETIONS_PER_OWNER = 3
+REMEMBER_DELETIONS = timedelta(days=1)
+# Their controllers replace a deleted pod, and count nothing against it.
+REPLACEABLE = ("ReplicaSet", "StatefulSet")
+
+
+def open_or_judge(plan: Plan) -> None:
+    view = plan.after
+    unjudged: dict[str, Runnable] = {}
+    for pod in view.pods.where("gated"):
+        attachment = view.attachment_of(pod)
+        is_ours = view.rules.enforced and pod.namespace not in view.rules.exempt
+        if attachment and attachment.pod_uid == pod.uid:
+            plan.pins.append((pod, attachment))
+        elif not (is_ours and view.offers.units_in(pod.requests)):
+            plan.ungate.append(pod)
+        elif attachment is None and not pod.terminating:
+            subject = view.vmi_of(pod) if pod.vmi_uid else pod
+            if subject and subject.is_live and (subject is pod or view.serves_vms):
+                unjudged[subject.uid] = subject
+    plan.unjudged = sorted(
+        unjudged.values(), key=lambda subject: (subject.created_at or plan.now, subject.name)
+    )
+    plan.waits |= {uid: view.verdicts[uid] for uid in unjudged if uid in view.verdicts}
+
+
+def replace_refused(plan: Plan) -> None:
+    view = plan.after
+    for avoidance in [old for old in view.avoidances if plan.now - old.created_at > REMEMBER_DELETIONS]:
+        plan.drop(avoidance)
+    for pod in view.pods.where("refused"):
+        if attachment := view.attachments.first("pod", pod.uid):
+            message = f"The scheduler refuses the node it was given: {pod.refusal}"
+            plan.waits[attachment.uid] = Wait(Reason.SCHEDULER_REFUSED, message)
+            if view.rules.enforced and plan.now - (pod.refused_at or plan.now) >= REFUSAL_GRACE:
+                _replace(plan, pod, attachment)
+
+
+def evict_from_draining(plan: Plan) -> None:
+    view = plan.after
+    for state in view.node_states:
+        if state.draining_since and view.rules.enforced:
+            pods = (view.pods.get(pin.pod_uid) for pin in view.attachments.where("node", state.name))
+            plan.evict += [p for p in pods if p and p.is_live and not (p.terminating or p.is_node_bound)]
+
+
+def _replace(plan: Plan, pod: Pod, attachment: Attachment) -> None:
+    if pod.owner is None or pod.owner.kind not in REPLACEABLE or pod.terminating:
+        return
+    earlier = plan.after.avoidances.where("owner", pod.owner.uid)
+    if all(avoidance.pod_uid != pod.uid for avoidance in earlier):
+        if len(earlier) >= DELETIONS_PER_OWNER:
+            return
+        plan.put(
+            Avoidance(
+                id=derived_id(plan.after.rules.cluster_id, "avoidance", pod.uid),
+                owner_uid=pod.owner.uid,
+                pod_uid=pod.uid,
+                node=attachment.node,
+                created_at=plan.now,
+            )
+        )
+    plan.delete.append(pod)

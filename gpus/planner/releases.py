@@ -1,0 +1,13 @@
+"""Expiry and release. Neither ever takes a device from under a workload."""
+
+from gpus.planner.plan import Plan
+
+
+def finish(plan: Plan) -> None:
+    for device in [d for d in plan.after.devices if d.expires_at or d.released_at]:
+        if device.expires_at and device.expires_at <= plan.now and not device.released_at:
+            device = plan.put(device, released_at=device.expires_at)
+            plan.note(device, "Expired", "It has expired, and is released.")
+        if device.released_at and not device.attachment_id:
+            plan.remove(device, device.released_at)
+            plan.note(device, "Deleted", "It was released, and nothing uses it.")

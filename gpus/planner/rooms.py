@@ -1,0 +1,156 @@
+"""What is taken and what is left on one node."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+from uuid import UUID
+
+from msgspec import Struct
+
+from clusters import matching, names
+from clusters.facts import Node, Pod
+from clusters.quantities import CPU, MEMORY, PODS, Amounts
+from gpus.offers import Offer, Offers
+from gpus.planner.records import Attachment, Device
+from gpus.terms import Phase
+
+
+class Rule(StrEnum):
+    """What can rule a node out, in the order in which it is checked."""
+
+    NOT_SERVING = "doesn't serve the class"
+    NO_HEALTHY_GPUS = "advertises no healthy GPU"
+    TOO_SMALL = "too small even when empty"
+    NOT_READY = "not Ready"
+    CORDONED = "cordoned"
+    TAINTED = "has a taint that isn't tolerated"
+    NOT_SCHEDULABLE = "not schedulable for KubeVirt"
+    SELECTOR = "doesn't match the workload's selector or affinity"
+    VOLUMES = "can't reach the volumes"
+    AVOIDED = "refused by the scheduler lately"
+    NO_FREE_GPUS = "too few free GPUs"
+    RESOURCES = "too little CPU, memory or other resource"
+    HOST_PORTS = "a host port is taken"
+    POD_AFFINITY = "breaks pod affinity or anti-affinity"
+
+
+class Tally(NamedTuple):
+    allocatable: int
+    in_use: int
+    held_idle: int
+    used_by_others: int
+    free: int
+    unavailable: int
+
+
+class Room(Struct, frozen=True, kw_only=True, gc=False):
+    node: Node
+    draining: bool
+    # Bound or pinned here, terminating ones included.
+    pods: tuple[Pod, ...]
+    # Those of them that have GPUs and no device, and those that have anti-affinity.
+    uncovered: tuple[Pod, ...]
+    repelling: tuple[Pod, ...]
+    # Allocatable less the pods' requests: what the scheduler sees.
+    spare: Amounts
+    # The same, less what idle holds set aside.
+    cpu: int
+    memory: int
+    # By resource: allocatable less placed devices and uncovered pods. Negative when the node is short.
+    units: Amounts
+    # By class: why it is ineligible, what can be sold (less what Lost devices are owed), and the totals.
+    excluded: dict[str, Rule]
+    free: dict[str, int]
+    tallies: dict[str, Tally]
+    report: dict[str, dict[str, int]]
+    # It can't supply all the devices that are placed on it.
+    is_short: bool
+    # The GPUs, CPU and memory that its GPU pods ask for.
+    appetite: tuple[int, int, int]
+
+
+def measure(
+    node: Node,
+    pods: tuple[Pod, ...],
+    pins: Mapping[str, Attachment],
+    devices: Sequence[Device],
+    offers: Offers,
+    draining: bool,
+) -> Room:
+    spare = defaultdict(int, node.allocatable)
+    spare[PODS] -= len(pods)
+    for pod in pods:
+        for resource, amount in pod.requests.items():
+            spare[resource] -= amount
+
+    units = {resource: node.allocatable.get(resource, 0) for resource in offers.resources}
+    owed: dict[str, int] = defaultdict(int)
+    covered: dict[tuple[UUID | None, str], int] = defaultdict(int)
+    cpu, memory = spare[CPU], spare[MEMORY]
+    pinned = {pin.id for pin in pins.values()}
+    placed = [(device, offers.by_id[device.gpu_class_id]) for device in devices if device.is_placed]
+    for device in devices:
+        resource = offers.by_id[device.gpu_class_id].resource
+        covered[device.attachment_id, resource] += device.count
+        if not device.is_placed:
+            owed[resource] += device.count
+    for device, offer in placed:
+        units[offer.resource] -= device.count
+        if device.attachment_id not in pinned:
+            cpu -= offer.cpu_per_gpu * device.count
+            memory -= offer.memory_per_gpu * device.count
+
+    gpu_pods = [(pod, asked) for pod in pods if (asked := offers.units_in(pod.requests))]
+    for pod, asked in gpu_pods:
+        pin = pins.get(pod.uid)
+        for resource, count in asked.items():
+            units[resource] -= max(0, count - covered[pin.id, resource]) if pin else count
+
+    served = [offer for offer in offers.all if offer.is_served_by(node) and offer.name not in offers.rivals]
+    excluded = {offer.name: rule for offer in served if (rule := ineligibility(node, offer, draining))}
+    free = {o.name: max(0, units[o.resource] - owed[o.resource]) for o in served if o.name not in excluded}
+    tallies = {offer.name: _tally(node, offer, placed, units, free.get(offer.name, 0)) for offer in served}
+    return Room(
+        node=node,
+        draining=draining,
+        pods=pods,
+        uncovered=tuple(pod for pod, _ in gpu_pods if pod.uid not in pins),
+        repelling=tuple(pod for pod in pods if pod.scheduling.anti_affinity),
+        spare=dict(spare),
+        cpu=cpu,
+        memory=memory,
+        units=units,
+        excluded=excluded,
+        free=free,
+        tallies=tallies,
+        report={name: tally._asdict() for name, tally in tallies.items()},
+        is_short=any(not node.ready or units[o.resource] < 0 or not o.is_served_by(node) for _, o in placed),
+        appetite=(
+            sum(sum(asked.values()) for _, asked in gpu_pods),
+            sum(pod.requests.get(CPU, 0) for pod, _ in gpu_pods),
+            sum(pod.requests.get(MEMORY, 0) for pod, _ in gpu_pods),
+        ),
+    )
+
+
+def ineligibility(node: Node, offer: Offer, draining: bool) -> Rule | None:
+    if not node.ready:
+        return Rule.NOT_READY
+    if node.cordoned or draining:
+        return Rule.CORDONED
+    if not matching.tolerates(offer.tolerations, node.taints):
+        return Rule.TAINTED
+    if offer.is_for_vms and node.labels.get(names.SCHEDULABLE_LABEL) != "true":
+        return Rule.NOT_SCHEDULABLE
+    return None
+
+
+def _tally(node: Node, offer: Offer, placed: list[tuple[Device, Offer]], units: Amounts, free: int) -> Tally:
+    own = [device for device, device_offer in placed if device_offer is offer]
+    in_use = sum(device.count for device in own if device.phase == Phase.ATTACHED)
+    held_idle = sum(device.count for device in own) - in_use
+    allocatable, left = node.allocatable[offer.resource], units[offer.resource]
+    return Tally(
+        allocatable, in_use, held_idle, allocatable - left - in_use - held_idle, free, max(0, left) - free
+    )

@@ -1,0 +1,251 @@
+"""Everything the planner knows of one cluster, indexed, and kept up to date a row at a time."""
+
+from collections.abc import Collection
+from copy import copy
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any, TypeVar
+from uuid import UUID
+
+from clusters import facts, names
+from clusters.facts import Facts, Node, Pod, Runnable, Vm, Vmi
+from gpus.offers import Offer, Offers
+from gpus.planner.records import (
+    Attachment,
+    Avoidance,
+    Claim,
+    ClassStatus,
+    Device,
+    NodeState,
+    Record,
+    Workload,
+)
+from gpus.planner.rooms import Room, measure
+from gpus.planner.table import Table
+from gpus.terms import Wait, pod_key, vm_key
+
+F = TypeVar("F", bound=Facts)
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What the hoster has set. A snapshot lasts only as long as these do."""
+
+    cluster_id: UUID
+    offers: Offers
+    enforced: bool = True
+    exempt: frozenset[str] = frozenset()
+    owners: dict[str, UUID] = field(default_factory=dict)
+    default_tenant: UUID | None = None
+    suspended: frozenset[UUID] = frozenset()
+    attachment_grace: timedelta = timedelta(minutes=2)
+    lost_grace: timedelta = timedelta(minutes=5)
+
+    def tenant_of(self, namespace: str) -> UUID | None:
+        return None if namespace in self.exempt else self.owners.get(namespace, self.default_tenant)
+
+
+def key_of(workload: Runnable) -> str:
+    if not isinstance(workload, Pod):
+        return vm_key(workload.namespace, workload.name)
+    if workload.vmi_uid and workload.owner:
+        return vm_key(workload.namespace, workload.owner.name)
+    return pod_key(workload.namespace, workload.name)
+
+
+class Snapshot:
+    def __init__(self, rules: Rules) -> None:
+        self.rules = rules
+        self.offers = offers = rules.offers
+        self.serves_vms = True
+        self.last_pass_at: datetime | None = None
+        # Why admission's checks keep a gated workload waiting, by its UID.
+        self.verdicts: dict[str, Wait] = {}
+        # The keys of the workloads that something happened to since the last plan.
+        self.changed: set[str] = set()
+
+        self.nodes: dict[str, Node] = {}
+        self.departed_nodes: dict[str, Node] = {}
+        self.departed_vms: set[str] = set()
+        self._named: dict[type[Facts], dict[str, Any]] = {Node: self.nodes}
+        self.pods: Table[Pod] = Table(
+            node=lambda pod: pod.is_live and pod.node,
+            key=lambda pod: offers.units_in(pod.requests) and key_of(pod),
+            gated=lambda pod: pod.is_live and names.GATE in pod.gates,
+            refused=lambda pod: pod.is_live and bool(pod.refusal),
+            stamp=lambda pod: not pod.vmi_uid and pod.annotations.get(names.ATTACHMENT),
+        )
+        self.vmis: Table[Vmi] = Table(key=key_of, stamp=lambda vmi: vmi.annotations.get(names.ATTACHMENT))
+
+        self.devices: Table[Device] = Table(
+            node=lambda device: device.node,
+            attachment=lambda device: device.attachment_id,
+            next_attachment=lambda device: device.next_attachment_id,
+            for_vm=lambda device: device.for_vm,
+            unplaced=lambda device: not device.is_placed,
+        )
+        self.attachments: Table[Attachment] = Table(
+            uid=lambda attachment: attachment.uid,
+            key=lambda attachment: attachment.key,
+            pod=lambda attachment: attachment.pod_uid,
+            node=lambda attachment: attachment.node,
+            unpinned=lambda attachment: not attachment.pod_uid,
+        )
+        self.claims: Table[Claim] = Table(
+            owner=lambda claim: claim.owner, fresh=lambda claim: bool(claim.written_at)
+        )
+        self.node_states: Table[NodeState] = Table(name=lambda state: state.name)
+        self.statuses: Table[ClassStatus] = Table()
+        self.workloads: Table[Workload] = Table(
+            key=lambda workload: workload.key,
+            waiting=lambda workload: bool(workload.reason),
+        )
+        self.avoidances: Table[Avoidance] = Table(owner=lambda avoidance: avoidance.owner_uid)
+
+        self._rooms: dict[str, Room] = {}
+        self._stale_rooms: set[str] = set()
+        # The rooms that the nodes' rows were last written from.
+        self.reported_rooms: dict[str, Room] = {}
+
+    def copy(self) -> "Snapshot":
+        """The copy's ledger and nodes can change freely. The rest of the mirror is shared."""
+        self.rooms()
+        twin = copy(self)
+        for name in (*_TABLES.values(), "nodes", "changed", "_rooms", "_stale_rooms"):
+            setattr(twin, name, getattr(self, name).copy())
+        twin._named = self._named | {Node: twin.nodes}
+        return twin
+
+    def see(self, seen: Facts) -> None:
+        """Take in what the mirror says of an object."""
+        if isinstance(seen, Pod):
+            for pod in filter(None, (self.pods.set(seen.uid, seen), seen)):
+                self._note_pod(pod)
+            return
+        if isinstance(seen, Vmi):
+            self.vmis.set(seen.uid, seen)
+        else:
+            named = self._named.setdefault(type(seen), {})
+            if not seen.gone:
+                named[seen.key] = seen
+            elif seen.key in named and named[seen.key].uid == seen.uid:
+                del named[seen.key]
+        if isinstance(seen, Vm | Vmi):
+            self.changed.add(key_of(seen))
+            if seen.gone:
+                self.departed_vms.add(seen.uid)
+        elif isinstance(seen, Node):
+            self._stale_rooms.add(seen.name)
+            if seen.gone:
+                self.departed_nodes[seen.name] = seen
+
+    def table(self, kind: type[Record]) -> Table[Any]:
+        return getattr(self, _TABLES[kind])
+
+    def store(self, kind: type[Record], record_id: UUID, record: Record | None) -> None:
+        """Take in a ledger row. None means that it was deleted."""
+        old = self.table(kind).set(record_id, record)
+        for row in filter(None, (old, record)):
+            self._note_record(row)
+
+    def find(self, kind: type[F], key: str) -> F | None:
+        return self._named.get(kind, {}).get(key)
+
+    def every(self, kind: type[F]) -> Collection[F]:
+        return self._named.get(kind, {}).values()
+
+    def offer(self, device: Device) -> Offer:
+        return self.offers.by_id[device.gpu_class_id]
+
+    def fault(self, offer: Offer) -> Wait | None:
+        kubevirt = next(iter(self.every(facts.KubeVirt)), None) if self.serves_vms else None
+        return self.offers.fault(offer, kubevirt.permitted if kubevirt else None)
+
+    def subject(self, attachment: Attachment) -> Pod | Vmi | None:
+        return (
+            self.pods.get(attachment.uid) if attachment.kind == names.POD else self.vmis.get(attachment.uid)
+        )
+
+    def pods_of(self, attachment: Attachment) -> list[Pod]:
+        """The pod itself, or a VMI's launchers. The pinned pod stays its own whatever its labels become."""
+        own = self.pods.get(attachment.pod_uid or attachment.uid)
+        if attachment.kind == names.POD:
+            return [own] if own else []
+        launchers = self.pods.where("key", attachment.key)
+        return [
+            *filter(None, [own]),
+            *(p for p in launchers if p is not own and self.attachment_of(p) == attachment),
+        ]
+
+    def attachment_of(self, pod: Pod) -> Attachment | None:
+        found = self.attachments.first("pod", pod.uid) or self.attachments.first("uid", pod.uid)
+        if found or not pod.vmi_uid:
+            return found
+        # Anyone can edit their own pod to name any owner, so a VMI of another namespace doesn't count.
+        found = self.attachments.first("uid", pod.vmi_uid)
+        return found if found and found.kind == names.VMI and found.key == key_of(pod) else None
+
+    def vmi_of(self, pod: Pod) -> Vmi | None:
+        vmi = self.vmis.get(pod.vmi_uid)
+        return vmi if vmi and key_of(vmi) == key_of(pod) else None
+
+    def is_pinned(self, device: Device) -> bool:
+        attachment = self.attachments.get(device.attachment_id)
+        return bool(attachment and attachment.pod_uid)
+
+    def rooms(self) -> dict[str, Room]:
+        while self._stale_rooms:
+            if (name := self._stale_rooms.pop()) in self.nodes:
+                self._rooms[name] = self.room_without(name)
+            else:
+                self._rooms.pop(name, None)
+        return self._rooms
+
+    def room_without(self, name: str, leaving: Collection[Device] = ()) -> Room:
+        """The node as it would be if those devices were elsewhere."""
+        pins = {pin.pod_uid: pin for pin in self.attachments.where("node", name)}
+        pods = {pod.uid: pod for pod in self.pods.where("node", name)}
+        for uid in pins.keys() - pods.keys():
+            if (pod := self.pods.get(uid)) and pod.is_live and not pod.node:
+                pods[uid] = pod
+        devices = [device for device in self.devices.where("node", name) if device not in leaving]
+        state = self.node_states.first("name", name)
+        draining = bool(state and state.draining_since)
+        return measure(self.nodes[name], tuple(pods.values()), pins, devices, self.offers, draining)
+
+    def _note_pod(self, pod: Pod) -> None:
+        self._stale_rooms.add(pod.node)
+        if attachment := self.attachment_of(pod):
+            self._note_record(attachment)
+        if self.offers.units_in(pod.requests):
+            self.changed.add(key_of(pod))
+
+    def _note_record(self, row: Record) -> None:
+        if isinstance(row, Device):
+            self._stale_rooms.add(row.node)
+            if attachment := self.attachments.get(row.attachment_id):
+                self.changed.add(attachment.key)
+            if row.for_vm:
+                self.changed.add(f"vm/{row.for_vm}")
+        elif isinstance(row, Attachment):
+            self._stale_rooms.add(row.node)
+            self.changed.add(row.key)
+        elif isinstance(row, NodeState):
+            room = self._rooms.get(row.name)
+            if room is None or room.draining != bool(row.draining_since):
+                self._stale_rooms.add(row.name)
+        elif isinstance(row, Workload):
+            self.changed.add(row.key)
+        elif isinstance(row, Claim):
+            self.changed.add(row.owner)
+
+
+_TABLES: dict[type[Record], str] = {
+    Attachment: "attachments",
+    Device: "devices",
+    Claim: "claims",
+    NodeState: "node_states",
+    ClassStatus: "statuses",
+    Workload: "workloads",
+    Avoidance: "avoidances",
+}

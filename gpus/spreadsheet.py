@@ -1,0 +1,66 @@
+"""Usage as CSV, a line at a time."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from django.db.models import QuerySet
+from django.http import StreamingHttpResponse
+from django.utils import timezone
+
+from gpus import billing
+from gpus.models import UsageRecord
+from tenants.api.serializers import money
+
+COLUMNS = (
+    *("id", "tenant", "tenant_id", "cluster", "device", "workload", "gpu_class", "count", "started_at"),
+    *("ended_at", "estimated", "gpu_hours", "price_per_gpu_hour", "cost", "currency"),
+)
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_LOOKS_ACTIVE = re.compile(
+    rf"[\t\r\n]|\s*[=+\-@]|([0-9][-0-9e]*|true|false|{_MONTH}-?[0-9][-0-9]*|[0-9]+-?{_MONTH}[-0-9]*)\Z",
+    re.IGNORECASE,
+)
+
+
+def download(records: QuerySet[UsageRecord]) -> StreamingHttpResponse:
+    headers = {"Content-Disposition": 'attachment; filename="usage.csv"'}
+    return StreamingHttpResponse(
+        _lines(records, timezone.now()), content_type="text/csv; charset=utf-8", headers=headers
+    )
+
+
+def text(value: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, and turns one like 007 or mar-1 into a number."""
+    return f"'{value}" if _LOOKS_ACTIVE.match(value) else value
+
+
+def _lines(records: QuerySet[UsageRecord], now: datetime) -> Iterator[str]:
+    yield _line(COLUMNS)
+    for record in records.order_by("pk").iterator(chunk_size=2000):
+        total, price = billing.total_of(record, now), record.price_per_gpu_hour
+        yield _line(
+            (
+                record.pk,
+                text(record.tenant_name),
+                record.tenant_id,
+                *map(text, (record.cluster, record.device, record.workload, record.gpu_class)),
+                record.count,
+                record.started_at.isoformat(),
+                record.ended_at and record.ended_at.isoformat(),
+                str(record.estimated).lower(),
+                f"{total.gpu_hours:f}",
+                None if price is None else money(price),
+                None if price is None else f"{total.cost:f}",
+                text(record.currency),
+            )
+        )
+
+
+def _line(cells: tuple[Any, ...]) -> str:
+    line = io.StringIO()
+    csv.writer(line).writerow(cells)
+    return line.getvalue()
