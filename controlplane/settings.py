@@ -107,6 +107,34 @@ STATIC_URL = "/static/"
 # Served straight from the packages, so an install needs no collectstatic.
 WHITENOISE_USE_FINDERS = True
 
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": ["tenants.api.access.BearerAuthentication"],
+    "DEFAULT_PERMISSION_CLASSES": ["tenants.api.access.RolePermission"],
+    "DEFAULT_THROTTLE_CLASSES": ["tenants.api.access.TokenThrottle"],
+    "DEFAULT_PARSER_CLASSES": ["tenants.api.parsing.BoundedJSONParser"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_PAGINATION_CLASS": "tenants.api.paging.IdPagination",
+    "DEFAULT_FILTER_BACKENDS": ["tenants.api.filtering.Filters"],
+    "DEFAULT_SCHEMA_CLASS": "tenants.api.schema.Schema",
+    "DEFAULT_METADATA_CLASS": None,
+    "EXCEPTION_HANDLER": "tenants.api.errors.exception_handler",
+    "UNAUTHENTICATED_USER": None,
+    "URL_FORMAT_OVERRIDE": None,
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "gpuplane",
+    "DESCRIPTION": "Order GPUs, hold them, and see what they cost.",
+    "VERSION": "v1",
+    "SCHEMA_PATH_PREFIX": "/api/v1",
+    "SERVE_INCLUDE_SCHEMA": False,
+    "SERVE_AUTHENTICATION": [],
+    "COMPONENT_SPLIT_REQUEST": True,
+    # Choices stay inline, where several fields named "phase" can't collide.
+    "POSTPROCESSING_HOOKS": [],
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+}
+
 TIME_ZONE = "UTC"
 USE_I18N = False
 

@@ -1,0 +1,84 @@
+from typing import Any
+
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from clusters import enrolment, kubeconfig, leases
+from clusters.models import Cluster, Health, PassState
+from gpus import offboarding
+from tenants.api.serializers import Resource
+from tenants.api.views import ByName, Managed
+
+CONFIRM = OpenApiParameter("confirm", bool, description="Go ahead although tenants have holds there.")
+FORCE = OpenApiParameter("force", bool, description="Forget a cluster that can't be reached and cleaned up.")
+
+
+class PassSerializer(serializers.ModelSerializer[PassState]):
+    class Meta:
+        model = PassState
+        fields = ["finished_at", "succeeded_at", "seconds", "error"]
+
+
+class ClusterSerializer(Resource):
+    kubeconfig = serializers.CharField(
+        write_only=True,
+        required=False,
+        help_text="An administrator's, with embedded credentials. Used once to make gpuplane's account, never stored.",
+    )
+    health = serializers.ChoiceField(Health.choices, source="passes.health", read_only=True)
+    last_pass = PassSerializer(source="passes", read_only=True)
+
+    class Meta:
+        model = Cluster
+        hoster_fields = [
+            *("exempt_namespaces", "default_tenant", "schedulers", "kubevirt_controller", "admission_url"),
+            *("server", "last_pass", "kubeconfig"),
+        ]
+        fields = ["name", "mode", "health", *hoster_fields]
+
+    def create(self, values: dict[str, Any]) -> Cluster:
+        if not (pasted := values.pop("kubeconfig", "")):
+            return enrolment.add(**values, actor=self.caller.actor)
+        with kubeconfig.from_text(pasted) as operator:
+            is_for_real = not self.context.get("dry_run")
+            return enrolment.add(
+                **values, operator=operator if is_for_real else None, actor=self.caller.actor
+            )
+
+    def update(self, cluster: Cluster, values: dict[str, Any]) -> Cluster:
+        if pasted := values.pop("kubeconfig", ""):
+            with kubeconfig.from_text(pasted) as operator:
+                enrolment.renew(cluster, operator=operator, actor=self.caller.actor)
+        confirmed = "view" in self.context and self.context["view"].flag("confirm")
+        return offboarding.update(cluster, values, actor=self.caller.actor, confirmed=confirmed)
+
+
+@extend_schema_view(
+    update=extend_schema(parameters=[CONFIRM]),
+    partial_update=extend_schema(parameters=[CONFIRM]),
+    destroy=extend_schema(parameters=[CONFIRM, FORCE]),
+)
+class Clusters(ByName, Managed):
+    """The Kubernetes clusters that gpuplane manages."""
+
+    queryset = Cluster.objects.select_related("passes", "default_tenant")
+    serializer_class = ClusterSerializer
+    tenants_may = "read"
+    tenant_field = None
+    filters = {"name": "name", "mode": "mode"}
+
+    def perform_destroy(self, cluster: Cluster) -> None:
+        offboarding.remove(
+            cluster, actor=self.caller.actor, confirmed=self.flag("confirm"), force=self.flag("force")
+        )
+
+    @extend_schema(request=None)
+    @action(["POST"], detail=True)
+    def reconcile(self, request: Request, name: str) -> Response:
+        """Ask for a full pass now."""
+        cluster = self.get_object()
+        leases.request_pass(cluster.pk, full=True)
+        return self.shown(cluster)

@@ -1,0 +1,33 @@
+from rest_framework.routers import SimpleRouter
+
+from clusters.api.namespaces import Namespaces
+from controlplane.api.clusters import Clusters
+from controlplane.api.tenants import Tenants
+from gpus.api.classes import GPUClasses
+from gpus.api.devices import Devices
+from gpus.api.nodes import Nodes
+from gpus.api.prices import Prices
+from gpus.api.quotas import Quotas
+from gpus.api.usage import Usage
+from gpus.api.workloads import Workloads
+from tenants.api.events import Events
+from tenants.api.tokens import Tokens
+
+ROUTES = {
+    "clusters": Clusters,
+    "nodes": Nodes,
+    "tenants": Tenants,
+    "namespaces": Namespaces,
+    "tokens": Tokens,
+    "gpu-classes": GPUClasses,
+    "gpu-devices": Devices,
+    "workloads": Workloads,
+    "quotas": Quotas,
+    "prices": Prices,
+    "usage": Usage,
+    "events": Events,
+}
+
+router = SimpleRouter()
+for prefix, route in ROUTES.items():
+    router.register(prefix, route, basename=prefix)

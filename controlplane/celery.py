@@ -1,0 +1,37 @@
+"""The Celery application and its beat. Redis holds only nudges: every due time is in the database."""
+
+import os
+from typing import Any
+
+from celery import Celery
+from django.conf import settings
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "controlplane.settings")
+
+
+def every(seconds: int, task: str) -> dict[str, Any]:
+    # Without an expiry, ticks would pile up while the workers are down.
+    return {task: {"task": task, "schedule": seconds, "options": {"expires": max(seconds, 10)}}}
+
+
+app = Celery("gpuplane")
+app.set_default()
+app.add_defaults(
+    lambda: {
+        "broker_url": settings.REDIS_URL,
+        "broker_connection_retry_on_startup": True,
+        "broker_connection_max_retries": None,
+        "broker_transport_options": {"socket_timeout": 5, "socket_connect_timeout": 1, "max_retries": 0},
+        "task_ignore_result": True,
+        "task_default_queue": "default",
+        "task_routes": {"gpuplane.pass*": {"queue": "placement"}},
+        "worker_hijack_root_logger": False,
+        "worker_enable_remote_control": False,
+        "beat_scheduler": "celery.beat:Scheduler",
+        "beat_schedule": {
+            **every(2, "gpuplane.passes"),
+            **every(3600, "gpuplane.prune"),
+        },
+    }
+)
+app.autodiscover_tasks()
