@@ -1,1 +1,1 @@
-pytest_plugins = ["tests.live"]
+pytest_plugins = ["tests.live", "tests.demo"]

@@ -124,7 +124,10 @@ class Installation:
     def enrol(self, cluster: ControlPlane, name: str, mode: str = "enforce") -> None:
         self.manage("cluster", "add", name, "--kubeconfig", cluster.kubeconfig, "--mode", mode)
         if mode == "enforce":
-            wait_for(lambda: cluster.kube.list("MutatingWebhookConfiguration"), "gpuplane's webhooks")
+            wait_for(
+                lambda: cluster.kube.get("ValidatingAdmissionPolicyBinding", "gpuplane-binding"),
+                "the policies",
+            )
 
     def run(
         self, *arguments: str | Path, stdin: str = "", env: Mapping[str, str] | None = None

@@ -1,0 +1,1 @@
+"""The sandbox and the product together, with an example hoster."""

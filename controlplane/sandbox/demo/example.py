@@ -1,0 +1,162 @@
+"""The example hoster: six nodes, four classes and two tenants, entered through the API as a user would."""
+
+from typing import Any
+
+from controlplane.sandbox import manifests
+from controlplane.sandbox.api import Api, ApiError
+from controlplane.sandbox.installation import CLUSTER_NAME
+from controlplane.sandbox.kube import Json, Kube, KubeError
+from controlplane.sandbox.waiting import wait_for
+
+TENANTS = ("acme", "globex")
+GPU, L40S, L40S_24C = "nvidia.com/gpu", "nvidia.com/AD102GL_L40S", "nvidia.com/NVIDIA_L40S-24C"
+H100_NODES = {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"}
+L4_NODES = {"nvidia.com/gpu.product": "NVIDIA-L4"}
+DEVICES, GPUS = "gpuplane.io/devices", "gpuplane.io/gpus"
+
+CLASSES: dict[str, Json] = {
+    "h100": {
+        "model": "H100",
+        "mode": "container",
+        "resource_name": GPU,
+        "node_selector": H100_NODES,
+        "memory_mib": 81920,
+        "price_per_gpu_hour": "2.90",
+    },
+    "l4": {
+        "model": "L4",
+        "mode": "container",
+        "resource_name": GPU,
+        "node_selector": L4_NODES,
+        "memory_mib": 24576,
+        "price_per_gpu_hour": "0.45",
+    },
+    "l40s": {
+        "model": "L40S",
+        "mode": "passthrough",
+        "resource_name": L40S,
+        "memory_mib": 49152,
+        "price_per_gpu_hour": "1.10",
+    },
+    "l40s-24c": {
+        "model": "L40S",
+        "mode": "vgpu",
+        "profile": "L40S-24C",
+        "resource_name": L40S_24C,
+        "memory_mib": 24576,
+        "price_per_gpu_hour": "0.60",
+    },
+}
+
+
+def load(api: Api, kube: Kube, cloud: Json, *, vms: bool) -> dict[str, str]:
+    """Returns a token for each tenant. If it was interrupted, it can be run again."""
+    add_fleet(api, kube)
+    add_tenants(api)
+    wait_for(lambda: all(kube.get("Namespace", tenant) for tenant in TENANTS), "the tenants' namespaces")
+    add_holds(api)
+    wait_until_guarded(kube)
+    add_pods(kube)
+    if vms:
+        add_vms(kube)
+    settled = {"trainer": "Running", "notebook": "Waiting"} | ({"render": "Running"} if vms else {})
+    wait_for(
+        lambda: settled.items() <= {each["name"]: each["phase"] for each in api.list("workloads")}.items(),
+        "the example's workloads to settle",
+        timeout=180,
+    )
+    return {tenant: api.post("tokens", name="demo", tenant=tenant)["token"] for tenant in TENANTS}
+
+
+def add_fleet(api: Api, kube: Kube) -> None:
+    nodes = [
+        manifests.node("h100-1", {GPU: 8}, cpu=192, memory="2Ti", labels=H100_NODES, vms=False),
+        manifests.node("h100-2", {GPU: 8}, cpu=192, memory="2Ti", labels=H100_NODES, vms=False),
+        manifests.node("l4-1", {GPU: 2}, cpu=32, memory="128Gi", labels=L4_NODES, vms=False),
+        manifests.node("l40s-1", {L40S: 4}),
+        manifests.node("l40s-2", {L40S: 4}),
+        manifests.node("vgpu-1", {L40S_24C: 4}),
+    ]
+    for node in nodes:
+        if not kube.refresh(node):
+            kube.create(node)
+    for name, fields in CLASSES.items():
+        ensure(api, "gpu-classes", name=name, vendor="nvidia", **fields)
+
+
+def add_tenants(api: Api) -> None:
+    for tenant in TENANTS:
+        ensure(api, "tenants", name=tenant, vgpu_entitled=tenant == "acme")
+        ensure(api, "namespaces", tenant=tenant, cluster=CLUSTER_NAME, name=tenant)
+    ensure(api, "quotas", tenant="acme", gpu_class=None, limit=24)
+    ensure(api, "quotas", tenant="globex", gpu_class=None, limit=12)
+    ensure(api, "quotas", tenant="globex", gpu_class="h100", limit=4)
+    ensure(api, "prices", tenant="acme", gpu_class="h100", price_per_gpu_hour="2.45")
+
+
+def add_holds(api: Api) -> None:
+    ensure(api, "gpu-devices", tenant="acme", name="training", gpu_class="h100", count=4)
+    ensure(api, "gpu-devices", tenant="acme", name="reserve", gpu_class="l4", count=2)
+    ensure(api, "gpu-devices", tenant="acme", name="workstation", gpu_class="l40s", count=2)
+    # Placed before globex asks, so that it is globex who waits.
+    wait_for(lambda: not api.list("gpu-devices", phase="Pending", type="held"), "acme's holds to be placed")
+
+
+def wait_until_guarded(kube: Kube) -> None:
+    """The API server sends a new class's pods to gpuplane a moment after the pass that follows it."""
+    probe = manifests.pod("probe", "acme", {L40S_24C: 1}, nodeName="vgpu-1")
+
+    def is_refused() -> bool:
+        try:
+            kube.create(probe, dryRun="All")
+        except KubeError as error:
+            return "gpuplane.io" in str(error)
+        return False
+
+    wait_for(is_refused, "the webhooks to cover every class")
+
+
+def add_pods(kube: Kube) -> None:
+    size: Json = {"cpu": "8", "memory": "64Gi"}
+    kube.apply(manifests.pod("trainer", "acme", annotations={DEVICES: "training"}, **size))
+    kube.apply(
+        manifests.deployment("inference", "globex", {GPU: 1}, replicas=2, nodeSelector=H100_NODES, **size),
+    )
+    kube.apply(manifests.pod("notebook", "globex", annotations={GPUS: "l4=1"}))
+
+
+def add_vms(kube: Kube) -> None:
+    size: Json = {"cores": 8, "memory": "32Gi"}
+    held = {DEVICES: "workstation"}
+    kube.apply(manifests.vm("workstation", "acme", annotations=held, run_strategy="Halted", **size))
+    kube.apply(manifests.vm("render", "globex", annotations={GPUS: "l40s=1"}, **size))
+
+
+def add_cloud(api: Api, cloud: Json) -> None:
+    ensure(api, "cloud-credentials", name="stand-in", **cloud)
+    ensure(
+        api,
+        "machine-pools",
+        name="burst",
+        cluster=CLUSTER_NAME,
+        credential="stand-in",
+        region="tor1",
+        instance_type="gpu-h100x8-640gb",
+        image="gpu-h100x8-base",
+        volumes=[{"size_gib": 500, "mount_path": "/data", "filesystem": "xfs"}],
+        idle_seconds=30,
+        max_hourly_spend="75",
+        labels=H100_NODES,
+        gpu_class="h100",
+        replicas=0,
+        min_replicas=0,
+        max_replicas=3,
+    )
+
+
+def ensure(api: Api, route: str, /, **fields: Any) -> None:
+    try:
+        api.post(route, **fields)
+    except ApiError as error:
+        if "name_taken" not in error.response.text:
+            raise

@@ -1,0 +1,62 @@
+"""What the demo prints once it is ready. Each command stands alone, so that any line can be pasted."""
+
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+from controlplane.sandbox import manifests, programs
+from controlplane.sandbox.kube import Json
+
+
+def text(summary: Json, folder: Path, *, vms: bool) -> str:
+    url, admin = summary["url"], summary["admin"]
+    lines = [
+        "",
+        "gpuplane is running. Kubernetes is real; kubelets, KubeVirt and the cloud are stand-ins.",
+        "",
+        f"  Admin   {url}/admin/   user {admin['username']}, password {admin['password']}",
+        f"  API     {url}/api/docs/",
+        f"  Tokens  {folder / 'demo.json'}",
+        f"  Logs    {folder / 'logs'}",
+    ]
+    for comment, commands in steps(summary, vms=vms).items():
+        lines += ["", f"# {comment}", *commands]
+    return "\n".join([*lines, "", "Ctrl-C stops everything."])
+
+
+def steps(summary: Json, *, vms: bool) -> dict[str, list[str]]:
+    def curl(token: str, route: str, body: Json | None = None) -> str:
+        data = ["-H", "Content-Type: application/json", "-d", json.dumps(body)] if body else []
+        url = f"{summary['url']}/api/v1/{route}"
+        return shlex.join(["curl", "-sSw", r"\n", "-H", f"Authorization: Bearer {token}", *data, url])
+
+    def kubectl(arguments: str) -> str:
+        program = "kubectl" if shutil.which("kubectl") else str(programs.find("kubectl"))
+        return f"{shlex.join([program, '--kubeconfig', summary['kubeconfig']])} {arguments}"
+
+    hoster = summary["hoster_token"]
+    if "tenant_tokens" not in summary:
+        return {"The cluster is enrolled, and empty": [curl(hoster, "clusters/"), kubectl("get namespaces")]}
+    acme, globex = (summary["tenant_tokens"][tenant] for tenant in ("acme", "globex"))
+    tour = {
+        "As the tenant acme, see what is free and hold an H100": [
+            curl(acme, "gpu-classes/"),
+            curl(acme, "gpu-devices/", {"name": "first", "gpu_class": "h100", "count": 1}),
+        ],
+        "Start a pod on it": [
+            kubectl(f"-n acme run hello --image={manifests.IMAGE} --annotations=gpuplane.io/devices=first"),
+            kubectl("-n acme wait pod/hello --for=condition=Ready --timeout=60s"),
+            curl(acme, "gpu-devices/?name=first"),
+        ],
+        "acme holds both L4s and runs nothing on them, so globex's notebook waits, and is told why": [
+            kubectl("get pods -A -o wide"),
+            curl(globex, "workloads/?name=notebook"),
+        ],
+    }
+    if vms:
+        tour["acme's stopped VM has kept its two L40S. Start it"] = [
+            kubectl("""-n acme patch vm workstation --type=merge -p '{"spec": {"runStrategy": "Always"}}'"""),
+            kubectl("-n acme wait vm/workstation --for=condition=Ready --timeout=60s"),
+        ]
+    return tour | {"As the hoster, see what everyone owes": [curl(hoster, "usage/summary/")]}

@@ -1,0 +1,89 @@
+import json
+import shlex
+import socket
+import stat
+import subprocess
+from pathlib import Path
+
+import httpx
+
+from controlplane.processes.roles import gpuplane_command
+from controlplane.sandbox.installation import clean_environment
+from tests.live import phase_of, wait_for
+
+
+def paste(line):
+    done = subprocess.run(["bash", "-c", line], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, f"{line}\n{done.stderr}"
+    return done.stdout
+
+
+def refusal(*options, **env):
+    done = subprocess.run(
+        gpuplane_command("demo", *options),
+        env=clean_environment() | env,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.returncode == 1
+    assert "Traceback" not in done.stderr
+    return done.stderr
+
+
+def test_the_example_hoster_has_holds_a_waiting_pod_and_running_and_stopped_vms(demo):
+    holds = {device["name"]: device["phase"] for device in demo.tenant("acme").list("gpu-devices")}
+    assert (holds["training"], holds["reserve"]) == ("Attached", "Bound")
+    assert phase_of(demo.kube, demo.kube.get("Pod", "trainer", "acme")) == "Running"
+    assert demo.kube.get("Pod", "notebook", "globex")["spec"]["schedulingGates"]
+    wait_for(lambda: demo.kube.get("VirtualMachine", "render", "globex")["status"]["ready"])
+    assert demo.kube.get("VirtualMachine", "workstation", "acme")["status"]["printableStatus"] == "Stopped"
+
+
+def test_every_printed_line_works_when_pasted(demo):
+    lines = [line for line in demo.printed.splitlines() if line.startswith("curl ") or "--kubeconfig" in line]
+    assert {Path(shlex.split(line)[0]).name for line in lines} == {"curl", "kubectl"}
+    for line in lines:
+        answer = paste(line)
+        if line.startswith("curl"):
+            assert "errors" not in json.loads(answer), line
+            assert json.loads(answer).get("results") != [], line
+
+    acme = demo.tenant("acme")
+    wait_for(lambda: acme.list("gpu-devices", name="first")[0]["attached_to"]["name"] == "hello")
+    wait_for(lambda: acme.list("gpu-devices", name="workstation")[0]["phase"] == "Attached")
+    demo.kube.patch(
+        demo.kube.get("VirtualMachine", "workstation", "acme"), {"spec": {"runStrategy": "Halted"}}
+    )
+    wait_for(lambda: acme.list("gpu-devices", name="workstation")[0]["phase"] == "Bound")
+
+
+def test_the_summary_is_private_and_its_login_and_cloud_token_work(demo):
+    assert stat.S_IMODE((demo.folder / "demo.json").stat().st_mode) == 0o600
+    with httpx.Client(base_url=demo.url, trust_env=False, timeout=60) as browser:
+        browser.get("/admin/login/")
+        form = demo.summary["admin"] | {
+            "csrfmiddlewaretoken": browser.cookies["csrftoken"],
+            "next": "/admin/",
+        }
+        assert browser.post("/admin/login/", data=form).headers["Location"] == "/admin/"
+        cloud = demo.summary["cloud"]
+        bearer = {"Authorization": f"Bearer {cloud['token']}"}
+        assert browser.get(f"{cloud['endpoint']}/v2/account", headers=bearer).status_code == 200
+
+
+def test_a_second_demo_on_the_same_folder_is_refused_and_harms_nothing(demo):
+    assert "already running" in refusal(f"--state={demo.folder}", "--port=0")
+    assert (demo.folder / "demo.json").exists()
+
+
+def test_a_port_in_use_is_named(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert f"Port {port} is in use" in refusal(f"--state={tmp_path}", f"--port={port}")
+
+
+def test_a_folder_with_someone_elses_files_is_left_alone(tmp_path):
+    (tmp_path / "kubeconfig").write_text("mine")
+    assert "has its own kubeconfig" in refusal(f"--state={tmp_path}", "--port=0")
+    assert (tmp_path / "kubeconfig").read_text() == "mine"
