@@ -95,11 +95,11 @@ def lines_of(tenant_ids: Collection[UUID]) -> list[Line]:
         .order_by()
     )
     lines = []
-    for kind, for_vm, owner, start, ended, *where in devices:
+    for kind, for_vm, owner, start, ended, tenant, cluster, gpu_class, count in devices:
         if kind == DeviceType.HELD:
-            lines.append(Line("held", *where, owner=f"vm/{for_vm}" if for_vm else ""))
+            lines.append(Line("held", tenant, cluster, gpu_class, count, f"vm/{for_vm}" if for_vm else ""))
         elif not ended:
-            lines.append(Line("live", *where, owner=owner, start=start))
+            lines.append(Line("live", tenant, cluster, gpu_class, count, owner, start))
     claims = Claim.objects.filter(**scope).values_list("tenant", "cluster", "gpu_class", "count", "owner")
     return lines + [Line("claim", *claim) for claim in claims]
 

@@ -46,7 +46,8 @@ class EncryptedField(models.Field):
     """Holds a `Sealed`: write `Sealed.of(text)` and read `.open()`."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options | {"editable": False})
+        options["editable"] = False
+        super().__init__(*args, **options)
 
     def get_internal_type(self) -> str:
         return "TextField"

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 from uuid import UUID
 
 from tenants.errors import Conflict, Forbidden
@@ -34,7 +35,7 @@ def lock(tenant_id: UUID) -> list[Tenant]:
 
 
 def children_by_parent() -> dict[UUID, list[UUID]]:
-    children = defaultdict(list)
+    children: dict[Any, list[UUID]] = defaultdict(list)
     for child, parent in Tenant.objects.exclude(parent=None).order_by().values_list("pk", "parent"):
         children[parent].append(child)
     return children

@@ -17,7 +17,8 @@ class QuotaSerializer(Resource):
         fields = ["id", "tenant", "gpu_class", "limit", "used", "remaining"]
 
     def create(self, values: dict[str, Any]) -> Quota:
-        return tenancy.create_quota(**{"gpu_class": None} | values, actor=self.caller.actor)
+        values.setdefault("gpu_class", None)
+        return tenancy.create_quota(**values, actor=self.caller.actor)
 
     def update(self, quota: Quota, values: dict[str, Any]) -> Quota:
         return tenancy.update_quota(quota, values, actor=self.caller.actor)

@@ -39,6 +39,10 @@ def load(cluster: Cluster) -> Snapshot:
 class Loader:
     """Keeps a snapshot between passes."""
 
+    # The last journal entry that the snapshot includes, and later ones that are its own commits.
+    _cursor: int
+    _own_entries: set[int]
+
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.namespaces: dict[str, bool] = {}
@@ -81,7 +85,7 @@ class Loader:
         self.is_new = True
         self._built_at = time.monotonic()
         self._revisions: dict[str, int] = {}
-        self._own_entries: set[int] = set()
+        self._own_entries = set()
         entries = models.JournalEntry.objects.filter(cluster=self.cluster)
         self._cursor = self._seen_up_to = entries.aggregate(last=Max("pk", default=0))["last"]
         for kind in MODELS:

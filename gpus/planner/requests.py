@@ -51,8 +51,8 @@ def waiting(view: Snapshot) -> tuple[list[Request], dict[str, Wait]]:
         elif devices and subject and subject.is_live and not subject.terminating:
             queue.append(Request(devices, attachment, pods[0] if pods else subject))
     for device in view.devices.where("unplaced"):
-        attachment = view.attachments.get(device.attachment_id)
-        if device.is_held and not (attachment and attachment.uid):
+        user = view.attachments.get(device.attachment_id)
+        if device.is_held and not (user and user.uid):
             queue.append(Request((device,)))
     return sorted(queue, key=lambda request: request.turn), held_up
 

@@ -70,7 +70,7 @@ class Snapshot:
         self._named: dict[type[Facts], dict[str, Any]] = {Node: self.nodes}
         self.pods: Table[Pod] = Table(
             node=lambda pod: pod.is_live and pod.node,
-            key=lambda pod: offers.units_in(pod.requests) and key_of(pod),
+            key=lambda pod: not offers.resources.isdisjoint(pod.requests) and key_of(pod),
             gated=lambda pod: pod.is_live and names.GATE in pod.gates,
             refused=lambda pod: pod.is_live and bool(pod.refusal),
             stamp=lambda pod: not pod.vmi_uid and pod.annotations.get(names.ATTACHMENT),

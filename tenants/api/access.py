@@ -67,7 +67,10 @@ class TokenThrottle(BaseThrottle):
             return True
         key = f"gpuplane:requests:{caller.token.pk}:{int(time.time() // 60)}"
         try:
-            count, _ = _redis(settings.REDIS_URL).pipeline().incr(key).expire(key, 120).execute()
+            batch = _redis(settings.REDIS_URL).pipeline()
+            batch.incr(key)
+            batch.expire(key, 120)
+            count, _ = batch.execute()
         except redis.RedisError:
             return True
         return bool(count <= settings.GPUPLANE_REQUESTS_PER_MINUTE)

@@ -19,10 +19,12 @@ class Reference(serializers.SlugRelatedField[Any]):
     default_error_messages = {"does_not_exist": "Nothing is named {value}.", "invalid": "Give a name."}
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(**{"slug_field": "name"} | options)
+        options["slug_field"] = "name"
+        super().__init__(**options)
 
     def get_queryset(self) -> QuerySet[Any]:
         queryset = super().get_queryset()
+        assert queryset is not None
         caller = self.context.get("caller")
         if queryset.model is Tenant and caller and caller.tenant:
             return queryset.filter(pk=caller.tenant.pk)
