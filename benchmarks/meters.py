@@ -1,0 +1,36 @@
+"""What the sandbox's processes use, read from Linux's /proc. Each counts with its children."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from controlplane.processes.process import Process
+
+
+def cpu_seconds(processes: Mapping[str, Process]) -> dict[str, float]:
+    def ticks(stat: str) -> int:
+        # User and system time, its own and that of the children that have ended.
+        return sum(map(int, stat.rpartition(")")[2].split()[11:15]))
+
+    return {
+        name: sum(map(ticks, _family_files(process.pid, "stat"))) / os.sysconf("SC_CLK_TCK")
+        for name, process in processes.items()
+        if process.pid
+    }
+
+
+def peak_mib(process: Process) -> float:
+    """The most that it, or any one of its children, has had resident."""
+    assert process.pid
+    peaks = re.findall(r"VmHWM:\s*(\d+) kB", "".join(_family_files(process.pid, "status")))
+    return max(map(int, peaks)) / 1024
+
+
+def _family_files(pid: int, name: str) -> Iterator[str]:
+    with suppress(FileNotFoundError, ProcessLookupError):
+        yield Path(f"/proc/{pid}/{name}").read_text()
+        for children in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in children.read_text().split():
+                yield from _family_files(int(child), name)

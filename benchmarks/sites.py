@@ -1,0 +1,111 @@
+"""A fresh cluster for one measurement, with kube-scheduler alone or with gpuplane in front of it."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.fleets import RESOURCE, SMALL_TASK, Fleet
+from controlplane.processes.process import Process, stop_all
+from controlplane.sandbox import manifests
+from controlplane.sandbox.cluster import ControlPlane
+from controlplane.sandbox.installation import CLUSTER_NAME, Installation
+from controlplane.sandbox.kube import Json, Kube, KubeError
+from controlplane.sandbox.waiting import wait_for
+
+DATABASES = {"postgresql": "PostgreSQL", "sqlite": "SQLite"}
+NAMESPACE = "bench"
+GPU_CLASS = "gpu"
+PATIENCE_SECONDS = 900
+
+_WEIGHTS = [{"name": RESOURCE, "weight": 5}, {"name": "cpu", "weight": 1}, {"name": "memory", "weight": 1}]
+_MOST_ALLOCATED = {"scoringStrategy": {"type": "MostAllocated", "resources": _WEIGHTS}}
+PACKING_SCHEDULER = {"profiles": [{"pluginConfig": [{"name": "NodeResourcesFit", "args": _MOST_ALLOCATED}]}]}
+
+
+@dataclass(frozen=True)
+class Site:
+    cluster: ControlPlane
+    product: Installation | None = None
+
+    @property
+    def kube(self) -> Kube:
+        return self.cluster.kube
+
+    @property
+    def processes(self) -> dict[str, Process]:
+        return self.cluster.processes | (self.product.processes if self.product else {})
+
+
+@contextmanager
+def control_plane(scheduler: Json | None = None) -> Iterator[ControlPlane]:
+    with tempfile.TemporaryDirectory(prefix="gpuplane-bench-") as folder:
+        cluster = ControlPlane(Path(folder), kubevirt=False, scheduler=scheduler, qps=5000)
+        # Every measurement ends when a pod is bound, so a stand-in kubelet would only take CPU from it.
+        del cluster.processes["kubelet"]
+        with cluster:
+            cluster.kube.create(manifests.namespace(NAMESPACE))
+            yield cluster
+
+
+@contextmanager
+def installation(cluster: ControlPlane, database: str) -> Iterator[Installation]:
+    """With one class, and one tenant that owns NAMESPACE."""
+    with Installation(cluster.folder, cluster, postgresql=database == "postgresql") as product:
+        api = product.api
+        api.post("tenants", name=NAMESPACE)
+        api.post("namespaces", tenant=NAMESPACE, cluster=CLUSTER_NAME, name=NAMESPACE)
+        offer = {"vendor": "NVIDIA", "model": "any", "mode": "container", "price_per_gpu_hour": "2"}
+        api.post("gpu-classes", name=GPU_CLASS, resource_name=RESOURCE, **offer)
+        wait_for(lambda: _is_guarded(cluster.kube), "the webhook to know the class")
+        yield product
+
+
+@contextmanager
+def unmanaged(fleet: Fleet, scheduler: Json | None = None) -> Iterator[Site]:
+    with control_plane(scheduler) as cluster:
+        stop_controllers(cluster)
+        _add_nodes(cluster.kube, fleet)
+        yield Site(cluster)
+
+
+@contextmanager
+def managed(fleet: Fleet, database: str) -> Iterator[Site]:
+    with control_plane() as cluster, installation(cluster, database) as product:
+        stop_controllers(cluster)
+        _add_nodes(cluster.kube, fleet)
+        wait_for(lambda: availability(product)["free"] == fleet.gpus, "gpuplane to see every node")
+        yield Site(cluster, product)
+
+
+def stop_controllers(cluster: ControlPlane) -> None:
+    """Enrolment needs them. Plain pods don't."""
+    stop_all([cluster.processes["controller-manager"]])
+
+
+def availability(product: Installation) -> Json:
+    return product.api.get(f"gpu-classes/{GPU_CLASS}")["availability"][0]
+
+
+def create_all(kube: Kube, objects: Iterable[Json]) -> None:
+    """In no particular order."""
+
+    def create(obj: Json) -> None:
+        kube.create(obj)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(create, objects))
+
+
+def _add_nodes(kube: Kube, fleet: Fleet) -> None:
+    for name, shape in fleet.nodes.items():
+        kube.create(shape.node(name))
+
+
+def _is_guarded(kube: Kube) -> bool:
+    try:
+        return "schedulingGates" in kube.create(SMALL_TASK.pod("probe", NAMESPACE), dryRun="All")["spec"]
+    except KubeError:
+        return False

@@ -1,0 +1,45 @@
+"""One pod at a time, from the request that creates it to the watch event that shows it bound."""
+
+import time
+from collections.abc import Iterator, Sequence
+from statistics import median
+
+from benchmarks import figures, sites
+from benchmarks.figures import Figure
+from benchmarks.fill import fill
+from benchmarks.fleets import SMALL_TASK, Fleet
+from benchmarks.sites import NAMESPACE
+from controlplane.sandbox.kube import Kube
+
+
+def run(fleet: Fleet, seed: int, databases: Sequence[str], count: int) -> Iterator[Figure]:
+    half = fleet.draw(seed, share=0.5)
+    with sites.unmanaged(fleet) as site:
+        fill(site, half, "kube-scheduler")
+        baseline = median(time_starts(site.kube, count))
+    for database in databases:
+        with sites.managed(fleet, database) as site:
+            fill(site, half, f"gpuplane on {sites.DATABASES[database]}")
+            ours = time_starts(site.kube, count)
+        name, against = f"Start, {sites.DATABASES[database]}", "scheduler's median"
+        yield figures.ratio(f"{name}: median", median(ours), against, baseline, at_most=20)
+        yield figures.ratio(f"{name}: p99", figures.percentile(ours, 0.99), against, baseline, at_most=75)
+
+
+def time_starts(kube: Kube, count: int, namespace: str = NAMESPACE) -> list[float]:
+    """Each pod is deleted once it is bound, so the fleet stays as full as it was. The next follows at once."""
+    figures.progress(f"starting {count} pods, one at a time")
+    events = kube.watch(
+        "Pod", kube.listing("Pod", namespace, limit="1")["metadata"]["resourceVersion"], namespace
+    )
+    samples = []
+    for number in range(count):
+        pod = SMALL_TASK.pod(name := f"lone-{number}", namespace)
+        started = time.monotonic()
+        kube.create(pod)
+        seen = (event["object"] for event in events)
+        if not any(each["metadata"]["name"] == name and each["spec"].get("nodeName") for each in seen):
+            raise TimeoutError(f"The watch ended before the pod {name} was bound.")
+        samples.append(time.monotonic() - started)
+        kube.delete(pod, gracePeriodSeconds=0)
+    return samples
