@@ -7,6 +7,10 @@ from typing import NamedTuple
 from gpus.planner.fit import Demand
 from gpus.planner.rooms import Room
 
+# Pods vary, so a GPU is still of use with a part of the CPU and memory that the average one gets.
+# Asking for all of the average would break up whole nodes to spare GPUs that a lighter pod could take.
+LEANEST_SHARE = 0.5
+
 
 class Appetite(NamedTuple):
     """What the cluster's GPU pods ask for in all. Their average is our guess at the next ones."""
@@ -29,7 +33,7 @@ class Appetite(NamedTuple):
         fed = free
         for left, total in ((cpu, self.cpu), (memory, self.memory)):
             if total:
-                fed = min(fed, max(0, left) * self.gpus // total)
+                fed = min(fed, int(max(0, left) * self.gpus / (LEANEST_SHARE * total)))
         return free - fed
 
 
