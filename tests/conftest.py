@@ -1,1 +1,1 @@
-pytest_plugins = ["tests.live", "tests.demo"]
+pytest_plugins = ["tests.live", "tests.api", "tests.demo"]

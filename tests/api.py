@@ -1,0 +1,130 @@
+"""The API inside the test process, as each role sees it.
+
+The fixtures make one small hoster: the cluster `east`, the class `l40s`, and the tenants `acme` and `globex`.
+"""
+
+import json
+from contextlib import contextmanager
+from decimal import Decimal
+
+import pytest
+from django.apps import apps
+from django.test import Client
+
+from tenants import tokens
+from tests.factories import ClusterFactory, GPUClassFactory, NamespaceFactory, TenantFactory
+
+
+class ApiClient:
+    """Paths are under /api/v1/. Keywords are the query of a GET or DELETE, and the body of the others."""
+
+    def __init__(self, secret=None, token=None):
+        self.secret = secret
+        self.token = token
+        self.tenant = token and token.tenant
+        self.http = Client(headers={"Authorization": f"Bearer {secret}"} if secret else {})
+
+    def request(self, method, path, body=None, *, query=None, headers=None):
+        text = (
+            body if isinstance(body, str | bytes) else "" if body is None else json.dumps(body, default=str)
+        )
+        url = f"/api/v1/{path.strip('/')}/"
+        return self.http.generic(method, url, text, "application/json", query_params=query, headers=headers)
+
+    def get(self, path, /, **query):
+        return self.request("GET", path, query=query)
+
+    def delete(self, path, /, **query):
+        return self.request("DELETE", path, query=query)
+
+    def post(self, path, /, **body):
+        return self.request("POST", path, body)
+
+    def patch(self, path, /, **body):
+        return self.request("PATCH", path, body)
+
+    def read(self, path, /, **query):
+        return answer(self.get(path, **query))
+
+    def list(self, path, /, **query):
+        return self.read(path, **query)["results"]
+
+    def names(self, path, /, **query):
+        return [row["name"] for row in self.list(path, **query)]
+
+    def create(self, path, /, **body):
+        return answer(self.post(path, **body), 201)
+
+    def change(self, path, /, **body):
+        return answer(self.patch(path, **body))
+
+
+def client_of(tenant=None, name="ci", **fields):
+    """Signed in with a new token: the tenant's, or without one a hoster's."""
+    role = "tenant" if tenant else "hoster"
+    token, secret = tokens.issue(name, role=role, tenant=tenant, actor="test", **fields)
+    return ApiClient(secret, token)
+
+
+def answer(response, status=200):
+    assert response.status_code == status, response.content
+    return response.json()
+
+
+def refusal(response):
+    """The status, code and field of an answer that holds one error."""
+    assert response.status_code >= 400, response.content
+    (error,) = response.json()["errors"]
+    return response.status_code, error["code"], error["attr"]
+
+
+def detail(response):
+    return response.json()["errors"][0]["detail"]
+
+
+def stored():
+    """Every row of gpuplane's. A token's last use is left out, since reading changes it."""
+    return {
+        model.__name__: [row | {"last_used_at": None} for row in model._base_manager.order_by("pk").values()]
+        for label in ("tenants", "clusters", "gpus", "workers")
+        for model in apps.get_app_config(label).get_models()
+    }
+
+
+@contextmanager
+def changing_nothing():
+    before = stored()
+    yield
+    assert stored() == before
+
+
+def customer(name, cluster, **fields):
+    """A client of a new tenant, which has a namespace of its own name."""
+    tenant = TenantFactory(name=name, default_cluster=cluster, **fields)
+    NamespaceFactory(tenant=tenant, cluster=cluster, name=name)
+    return client_of(tenant)
+
+
+@pytest.fixture
+def east(db):
+    return ClusterFactory(name="east")
+
+
+@pytest.fixture
+def l40s(db):
+    return GPUClassFactory(name="l40s", price_per_gpu_hour=Decimal(2))
+
+
+@pytest.fixture
+def hoster(db):
+    return client_of()
+
+
+@pytest.fixture
+def acme(east):
+    return customer("acme", east)
+
+
+@pytest.fixture
+def globex(east):
+    return customer("globex", east)

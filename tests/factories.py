@@ -1,0 +1,215 @@
+"""Rows for tests that run no pass. They are written directly, with no event and no journal entry."""
+
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+from django.utils import timezone
+from factory import (
+    Dict,
+    LazyAttribute,
+    LazyFunction,
+    RelatedFactory,
+    SelfAttribute,
+    Sequence,
+    SubFactory,
+    Trait,
+)
+from factory import post_generation as after_creation
+from factory.django import DjangoModelFactory
+
+from clusters.mirror import KINDS
+from clusters.models import Cluster, Feed, Namespace, PassState, new_webhook_secret
+from gpus import models
+from tenants.encryption import Sealed
+from tenants.fields import new_id
+from tenants.models import Event, Tenant, Token
+
+
+def numbered(prefix):
+    return Sequence(lambda number: f"{prefix}-{number}")
+
+
+class TenantFactory(DjangoModelFactory):
+    class Meta:
+        model = Tenant
+
+    name = numbered("tenant")
+
+
+class TokenFactory(DjangoModelFactory):
+    """A row that no secret matches. `tests.api.client_of` makes one that signs in."""
+
+    class Meta:
+        model = Token
+
+    name = numbered("token")
+    tenant = SubFactory(TenantFactory)
+    digest = numbered("digest")
+
+
+class EventFactory(DjangoModelFactory):
+    class Meta:
+        model = Event
+
+    tenant = SubFactory(TenantFactory)
+    kind = "gpu-device"
+    name = numbered("device")
+    object_id = LazyFunction(lambda: str(new_id()))
+    reason = "Placed"
+    message = "Placed on a node."
+    actor = "gpuplane"
+
+
+class PassStateFactory(DjangoModelFactory):
+    class Meta:
+        model = PassState
+
+
+class ClusterFactory(DjangoModelFactory):
+    """Enforced, and without credentials, so nothing can connect to it."""
+
+    class Meta:
+        model = Cluster
+        skip_postgeneration_save = True
+
+    name = numbered("cluster")
+    mode = "enforce"
+    webhook_secret = LazyFunction(lambda: Sealed.of(new_webhook_secret()))
+    passes = RelatedFactory(PassStateFactory, "cluster")
+
+    @after_creation
+    def feeds(self, create, extracted):
+        Feed.objects.bulk_create(Feed(cluster=self, kind=kind.name) for kind in KINDS)
+
+
+class NamespaceFactory(DjangoModelFactory):
+    class Meta:
+        model = Namespace
+
+    name = numbered("namespace")
+    tenant = SubFactory(TenantFactory)
+    cluster = SubFactory(ClusterFactory)
+    exists = True
+
+
+class GPUClassFactory(DjangoModelFactory):
+    class Meta:
+        model = models.GPUClass
+
+    name = numbered("class")
+    vendor = "nvidia"
+    model = "L40S"
+    mode = "container"
+    resource_name = LazyAttribute(lambda gpu_class: f"example.com/{gpu_class.name}")
+
+
+class ClassStatusFactory(DjangoModelFactory):
+    """As a pass leaves it for one node of 8 GPUs, with `free` of them free."""
+
+    class Meta:
+        model = models.ClassStatus
+
+    cluster = SubFactory(ClusterFactory)
+    gpu_class = SubFactory(GPUClassFactory)
+    allocatable = largest_node = free = 8
+    max_free_per_node = SelfAttribute("free")
+    largest_hold = SelfAttribute("max_free_per_node")
+
+
+class NodeFactory(DjangoModelFactory):
+    class Meta:
+        model = models.Node
+
+    cluster = SubFactory(ClusterFactory)
+    name = numbered("node")
+    ready = True
+    gpus = Dict({})
+
+
+class QuotaFactory(DjangoModelFactory):
+    class Meta:
+        model = models.Quota
+
+    tenant = SubFactory(TenantFactory)
+    limit = 10
+
+
+class PriceFactory(DjangoModelFactory):
+    class Meta:
+        model = models.Price
+
+    tenant = SubFactory(TenantFactory)
+    gpu_class = SubFactory(GPUClassFactory)
+    price_per_gpu_hour = Decimal("1.10")
+
+
+class AttachmentFactory(DjangoModelFactory):
+    class Meta:
+        model = models.Attachment
+
+    tenant = SubFactory(TenantFactory)
+    cluster = SubFactory(ClusterFactory)
+    kind = "VirtualMachineInstance"
+    namespace = SelfAttribute("tenant.name")
+    name = numbered("vm")
+    uid = numbered("uid")
+
+
+class DeviceFactory(DjangoModelFactory):
+    """A Pending hold, unless it is `bound=True` or `attached=True` (to a VMI)."""
+
+    class Meta:
+        model = models.GPUDevice
+
+    class Params:
+        bound = Trait(phase="Bound", node="gpu-node-1")
+        attached = Trait(
+            phase="Attached",
+            node="gpu-node-1",
+            attachment=SubFactory(
+                AttachmentFactory, tenant=SelfAttribute("..tenant"), cluster=SelfAttribute("..cluster")
+            ),
+        )
+
+    tenant = SubFactory(TenantFactory)
+    cluster = SubFactory(ClusterFactory)
+    gpu_class = SubFactory(GPUClassFactory)
+    name = numbered("device")
+    count = 1
+
+
+class WorkloadFactory(DjangoModelFactory):
+    class Meta:
+        model = models.Workload
+
+    tenant = SubFactory(TenantFactory)
+    cluster = SubFactory(ClusterFactory)
+    kind = "Pod"
+    namespace = SelfAttribute("tenant.name")
+    name = numbered("pod")
+    uid = numbered("uid")
+    phase = "Running"
+    changed_at = LazyFunction(timezone.now)
+
+
+class UsageFactory(DjangoModelFactory):
+    """One idle GPU for `hours`, at 2.00 an hour. `ended_at=None` leaves the record open."""
+
+    class Meta:
+        model = models.UsageRecord
+
+    class Params:
+        tenant = SubFactory(TenantFactory)
+        hours = 1
+
+    tenant_id = SelfAttribute("tenant.pk")
+    tenant_name = SelfAttribute("tenant.name")
+    cluster = "east"
+    gpu_class = "l40s"
+    device_id = LazyFunction(new_id)
+    device = numbered("device")
+    count = 1
+    price_per_gpu_hour = Decimal(2)
+    currency = "USD"
+    started_at = datetime(2025, 1, 15, tzinfo=UTC)
+    ended_at = LazyAttribute(lambda record: record.started_at + timedelta(hours=record.hours))
