@@ -18,8 +18,10 @@ def fetch(api: Kube, kind: Kind, each_page: Callable[[], None] = lambda: None) -
     """A whole listing or an error, never part of one."""
     started_at = timezone.now()
     found, malformed, version = [], set(), 0
+    answered_at = None
     try:
         for page in api.pages(kind.resource):
+            answered_at = answered_at or timezone.now()
             version = int(page["metadata"]["resourceVersion"])
             for obj in page["items"] or []:
                 if facts := store.readable(kind, obj):
@@ -31,7 +33,7 @@ def fetch(api: Kube, kind: Kind, each_page: Callable[[], None] = lambda: None) -
         if not kind.optional:
             raise
         return store.Listing(0, [], set(), started_at, served=False)
-    return store.Listing(version, found, malformed, started_at)
+    return store.Listing(version, found, malformed, started_at, answered_at=answered_at)
 
 
 def refresh_stale(api: Kube, feeds: list[Feed], each_page: Callable[[], None]) -> bool:

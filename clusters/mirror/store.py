@@ -41,6 +41,8 @@ class Listing:
     malformed: set[str]
     started_at: datetime
     served: bool = True
+    # When its first page came. It shows the cluster at some moment between its start and then.
+    answered_at: datetime | None = None
 
 
 def readable(kind: Kind, obj: Json) -> Facts | None:
@@ -81,7 +83,7 @@ def apply_listing(cluster_id: UUID, kind: Kind, listing: Listing, fresh_for: tim
         # Nothing is known of its objects now, which is not the same as their being gone.
         feed.save()
         return
-    feed.resource_version, feed.synced_at = listing.version, listing.started_at
+    feed.resource_version, feed.synced_at = listing.version, listing.answered_at or listing.started_at
     stored = _stored(feed, gone_at=None)
     missing = stored.keys() - {facts.uid for facts in listing.found} - listing.malformed
     vanished = [replace(_decode(kind, stored[uid]), gone=True, unconfirmed=True) for uid in missing]
