@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
+from django.db.utils import OperationalError, ProgrammingError
 
 from controlplane.processes.process import StartError
 
@@ -22,3 +23,10 @@ def main() -> None:
             execute_from_command_line(["gpuplane", *sys.argv[1:]])
         except (ImproperlyConfigured, StartError) as error:
             sys.exit(f"gpuplane: {error}")
+        except (OperationalError, ProgrammingError) as error:
+            if "--traceback" in sys.argv:
+                raise
+            sys.exit(
+                f"gpuplane: Cannot use the database: {str(error).strip()}\n"
+                "Check DATABASE_URL and GPUPLANE_STATE_DIR. A new installation needs `gpuplane init` first."
+            )

@@ -1,21 +1,44 @@
-"""Settings from the environment, and from the files that `gpuplane serve` keeps in the state folder."""
+"""Settings from the environment, and from the files that `gpuplane serve` keeps in the state folder.
+
+A wrong value is refused by name. One that may hold a password is never repeated.
+"""
 
 import os
+import re
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
 
+import environ
+from cryptography.fernet import Fernet
 from django.core.exceptions import ImproperlyConfigured
 
-STATE_DIR = Path(os.environ.get("GPUPLANE_STATE_DIR") or "~/.local/share/gpuplane").expanduser().absolute()
+# Every variable that was looked for, so that a misspelt one can be pointed out.
+KNOWN: set[str] = set()
 
 
 def text(name: str, default: str = "") -> str:
+    KNOWN.add(name)
     return os.environ.get(name, "").strip() or default
+
+
+STATE_DIR = Path(text("GPUPLANE_STATE_DIR", "~/.local/share/gpuplane")).expanduser().absolute()
+
+
+def secret_path(name: str) -> Path:
+    return STATE_DIR / "secrets" / name
 
 
 def secret(name: str) -> str:
     """The variable, or else the file of that name in the state folder's `secrets/`."""
-    path = STATE_DIR / "secrets" / name
-    return text(name) or (path.read_text().strip() if path.exists() else "")
+    try:
+        return text(name) or secret_path(name).read_text().strip()
+    except FileNotFoundError:
+        return ""
+    except OSError as error:
+        raise ImproperlyConfigured(
+            f"Cannot read {secret_path(name)}: {error.strerror}. Is GPUPLANE_STATE_DIR this user's folder?"
+        ) from None
 
 
 def words(value: str) -> list[str]:
@@ -43,3 +66,68 @@ def choice(name: str, *options: str) -> str:
     if value not in options:
         raise ImproperlyConfigured(f"{name} must be one of {', '.join(options)}, not {value!r}.")
     return value
+
+
+def currency(name: str, default: str) -> str:
+    value = text(name, default)
+    if not re.fullmatch("[A-Za-z]{3}", value):
+        raise ImproperlyConfigured(f"{name} must be a three-letter code such as {default}, not {value!r}.")
+    return value.upper()
+
+
+def origin(name: str, default: str, *schemes: str) -> str:
+    """A URL with a host and no path."""
+    value = text(name, default).rstrip("/")
+    if not (_is_url(value, *schemes) and re.fullmatch(r"[a-z]+://[^/?#@\s]+", value)):
+        forms = " or ".join(f"{scheme}://HOST[:PORT]" for scheme in schemes)
+        raise ImproperlyConfigured(f"{name} must be {forms}, with no path.")
+    return value
+
+
+def redis_url(name: str) -> str:
+    value = secret(name)
+    if value and not _is_url(value, "redis", "rediss"):
+        raise ImproperlyConfigured(
+            f"{name} must look like redis://:PASSWORD@HOST:6379/0, or rediss:// for TLS."
+        )
+    return value
+
+
+def database(name: str) -> dict[str, Any]:
+    value = secret(name)
+    if not value:
+        return {"ENGINE": "django.db.backends.sqlite3", "NAME": str(STATE_DIR / "gpuplane.sqlite3")}
+    try:
+        is_supported = urlsplit(value).scheme in ("postgresql", "postgres", "sqlite")
+        if is_supported and (config := environ.Env.db_url_config(value)).get("NAME") not in (
+            None,
+            "",
+            ":memory:",
+        ):
+            return dict(config)
+    except ValueError:
+        pass
+    raise ImproperlyConfigured(
+        f"{name} must look like postgresql://USER:PASSWORD@HOST:5432/NAME or sqlite:////PATH. "
+        "Percent-encode any / ? # or @ in the password."
+    )
+
+
+def fernet_keys(name: str) -> list[str]:
+    keys = words(secret(name))
+    for position, key in enumerate(keys, 1):
+        try:
+            Fernet(key)
+        except ValueError:
+            raise ImproperlyConfigured(
+                f"Key {position} in {name} is not a Fernet key. With {name} unset, `gpuplane keys new` prints one."
+            ) from None
+    return keys
+
+
+def _is_url(value: str, *schemes: str) -> bool:
+    try:
+        url = urlsplit(value)
+        return url.scheme in schemes and bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False

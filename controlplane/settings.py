@@ -1,12 +1,24 @@
 """Every setting comes from the environment. docs/settings.md describes them."""
 
+import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import environ
-
-from controlplane.environment import STATE_DIR, address, choice, number, secret, text, words
+from controlplane.environment import (
+    STATE_DIR,
+    address,
+    choice,
+    currency,
+    database,
+    fernet_keys,
+    number,
+    origin,
+    redis_url,
+    secret,
+    text,
+    words,
+)
 
 PACKAGE_DIR = Path(__file__).parent
 
@@ -14,14 +26,14 @@ GPUPLANE_STATE_DIR = STATE_DIR
 GPUPLANE_BIND = address("GPUPLANE_BIND", "127.0.0.1:8000")
 GPUPLANE_ADMISSION_BIND = address("GPUPLANE_ADMISSION_BIND", "127.0.0.1:8443")
 GPUPLANE_WEB_WORKERS = number("GPUPLANE_WEB_WORKERS", 2, least=1)
-GPUPLANE_URL = text("GPUPLANE_URL", f"http://127.0.0.1:{GPUPLANE_BIND[1]}").rstrip("/")
-GPUPLANE_ADMISSION_URL = text(
-    "GPUPLANE_ADMISSION_URL", f"https://127.0.0.1:{GPUPLANE_ADMISSION_BIND[1]}"
-).rstrip("/")
-GPUPLANE_ENCRYPTION_KEYS = words(secret("GPUPLANE_ENCRYPTION_KEYS"))
+GPUPLANE_URL = origin("GPUPLANE_URL", f"http://127.0.0.1:{GPUPLANE_BIND[1]}", "https", "http")
+GPUPLANE_ADMISSION_URL = origin(
+    "GPUPLANE_ADMISSION_URL", f"https://127.0.0.1:{GPUPLANE_ADMISSION_BIND[1]}", "https"
+)
+GPUPLANE_ENCRYPTION_KEYS = fernet_keys("GPUPLANE_ENCRYPTION_KEYS")
 GPUPLANE_METRICS_TOKEN = secret("GPUPLANE_METRICS_TOKEN")
 GPUPLANE_OWN_NAMESPACE = text("GPUPLANE_OWN_NAMESPACE", "gpuplane")
-GPUPLANE_CURRENCY = text("GPUPLANE_CURRENCY", "USD").upper()
+GPUPLANE_CURRENCY = currency("GPUPLANE_CURRENCY", "USD")
 GPUPLANE_DEFAULT_QUOTA = number("GPUPLANE_DEFAULT_QUOTA", 0) if text("GPUPLANE_DEFAULT_QUOTA") else None
 GPUPLANE_ATTACHMENT_GRACE_SECONDS = number("GPUPLANE_ATTACHMENT_GRACE_SECONDS", 120, least=1)
 GPUPLANE_LOST_GRACE_SECONDS = number("GPUPLANE_LOST_GRACE_SECONDS", 300)
@@ -31,15 +43,26 @@ GPUPLANE_EVENT_RETENTION_DAYS = number("GPUPLANE_EVENT_RETENTION_DAYS", 90, leas
 GPUPLANE_REQUESTS_PER_MINUTE = number("GPUPLANE_REQUESTS_PER_MINUTE", 6000, least=1)
 GPUPLANE_LOG_FORMAT = choice("GPUPLANE_LOG_FORMAT", "text", "json")
 DATA_UPLOAD_MAX_MEMORY_SIZE = number("GPUPLANE_MAX_BODY_BYTES", 1024 * 1024, least=1024)
-REDIS_URL = secret("REDIS_URL")
+REDIS_URL = redis_url("REDIS_URL")
 
 SECRET_KEY = secret("GPUPLANE_SECRET_KEY")
-ALLOWED_HOSTS = [urlsplit(GPUPLANE_URL).hostname, "localhost", *words(text("GPUPLANE_ALLOWED_HOSTS"))]
+LOOPBACK_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
+PUBLIC_HOST = re.sub(r":\d+$", "", urlsplit(GPUPLANE_URL).netloc)
+ALLOWED_HOSTS = [PUBLIC_HOST, *LOOPBACK_HOSTS, *words(text("GPUPLANE_ALLOWED_HOSTS"))]
 CSRF_TRUSTED_ORIGINS = [GPUPLANE_URL]
+# Whether a domain joins the browsers' HSTS preload list is for its owner to decide.
+SILENCED_SYSTEM_CHECKS = ["security.W021"]
+if GPUPLANE_URL.startswith("https://"):
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_HSTS_INCLUDE_SUBDOMAINS = True
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    # Probes and Prometheus ask each replica directly, not through the proxy that ends TLS.
+    SECURE_REDIRECT_EXEMPT = [r"^(healthz|readyz|metrics)$"]
+elif PUBLIC_HOST in LOOPBACK_HOSTS:
+    # These ask for TLS, which traffic that stays on this machine can do without.
+    SILENCED_SYSTEM_CHECKS += ["security.W004", "security.W008", "security.W012", "security.W016"]
 
-DATABASES: dict[str, dict[str, Any]] = {
-    "default": environ.Env.db_url_config(secret("DATABASE_URL") or f"sqlite:///{STATE_DIR}/gpuplane.sqlite3")
-}
+DATABASES: dict[str, dict[str, Any]] = {"default": database("DATABASE_URL")}
 DATABASES["default"] |= {"CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}
 if DATABASES["default"].get("ENGINE", "").endswith("sqlite3"):
     # SQLite has no row locks, so every transaction takes the write lock as it begins.

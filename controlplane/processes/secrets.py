@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cryptography.fernet import Fernet
 
-from controlplane.environment import STATE_DIR, secret
+from controlplane.environment import secret, secret_path
 
 MAKERS: dict[str, Callable[[], str]] = {
     "GPUPLANE_SECRET_KEY": lambda: secrets.token_urlsafe(50),
@@ -25,10 +25,6 @@ def write_private(path: Path, content: str) -> None:
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
-
-
-def secret_path(name: str) -> Path:
-    return STATE_DIR / "secrets" / name
 
 
 def make_missing_secrets() -> list[str]:

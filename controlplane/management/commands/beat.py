@@ -1,13 +1,13 @@
 import os
 from typing import Any
 
-from django.core.management.base import BaseCommand
 from django.utils.module_loading import import_string
 
+from controlplane.processes.preflight import RoleCommand
 
-class Command(BaseCommand):
+
+class Command(RoleCommand):
     help = "Schedule the passes, reconciles and sweeps."
-    requires_system_checks = []
 
     def handle(self, **options: Any) -> None:
         os.environ["CELERY_SKIP_CHECKS"] = "1"

@@ -10,12 +10,13 @@ from django.core.management import call_command
 from django.core.management.base import BaseCommand
 from django.db import connections
 
-from controlplane.environment import STATE_DIR, text
+from controlplane.environment import STATE_DIR, secret_path, text
 from controlplane.processes.ports import free_port, is_answering
+from controlplane.processes.preflight import redis_problem
 from controlplane.processes.process import Process, StartError, start_all, stop_all
 from controlplane.processes.redis import CONFIG_NAME, private_redis
 from controlplane.processes.roles import ROLES, gpuplane_command
-from controlplane.processes.secrets import secret_path, write_private
+from controlplane.processes.secrets import write_private
 from controlplane.processes.supervisor import sole_use_of, supervise, until_signalled
 from controlplane.processes.web import require_free_addresses
 from controlplane.sandbox import programs
@@ -30,6 +31,8 @@ class Command(BaseCommand):
             require_free_addresses()
             call_command("init", stdout=self.stdout)
             redis = [own_redis()] if needs_own_redis() else []
+            if not redis and (problem := redis_problem()):
+                raise StartError(problem)
             roles = {name: Process(name, gpuplane_command(*command)) for name, command in ROLES.items()}
             roles["web"].is_ready = lambda: is_answering(*settings.GPUPLANE_BIND)
             for stage in (redis, list(roles.values())):

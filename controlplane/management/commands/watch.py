@@ -2,14 +2,12 @@ import signal
 import threading
 from typing import Any
 
-from django.core.management.base import BaseCommand
-
 from clusters.mirror.watching import watch_all
+from controlplane.processes.preflight import RoleCommand
 
 
-class Command(BaseCommand):
+class Command(RoleCommand):
     help = "Watch every cluster into the mirror, and ask for a pass when something changes."
-    requires_system_checks = []
 
     def handle(self, *args: Any, **options: Any) -> None:
         stopping = threading.Event()

@@ -1,16 +1,17 @@
 import os
 from typing import Any
 
-from django.core.management.base import BaseCommand, CommandParser
+from django.core.management.base import CommandParser
 from django.utils.module_loading import import_string
+
+from controlplane.processes.preflight import RoleCommand
 
 # Placement keeps each cluster's snapshot in memory, so its tasks share one process.
 POOLS = {"placement": ("threads", 8), "default": ("prefork", 4)}
 
 
-class Command(BaseCommand):
+class Command(RoleCommand):
     help = "Run one queue's tasks: `placement` has the passes, `default` has pools, clouds and sweeps."
-    requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--queue", choices=POOLS, default="default")
