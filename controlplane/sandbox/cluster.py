@@ -52,7 +52,7 @@ class ControlPlane:
         self._private = self.folder / "kubernetes"
         self._state = State(self._private)
         self._port = self._state.port("API server")
-        self._certificate = self._private / "certificates" / "apiserver.crt"
+        self.certificate = self._private / "certificates" / "apiserver.crt"
         self._signing_key = self._private / "service-accounts.key"
         self.url = f"https://{LOOPBACK}:{self._port}"
         etcd_port = self._state.port("etcd")
@@ -97,7 +97,7 @@ class ControlPlane:
         return done.stdout
 
     def write_kubeconfig(self, path: Path, token: str) -> None:
-        authority = base64.b64encode(self._certificate.read_bytes()).decode()
+        authority = base64.b64encode(self.certificate.read_bytes()).decode()
         cluster = {"server": self.url, "certificate-authority-data": authority}
         config = {
             "apiVersion": "v1",
@@ -154,7 +154,7 @@ class ControlPlane:
             "bind-address": LOOPBACK,
             "advertise-address": LOOPBACK,
             "secure-port": self._port,
-            "cert-dir": self._certificate.parent,
+            "cert-dir": self.certificate.parent,
             "endpoint-reconciler-type": "none",
             "service-cluster-ip-range": "10.96.0.0/16",
             "authorization-mode": "Node,RBAC",
@@ -172,7 +172,7 @@ class ControlPlane:
 
     def _sign_in(self) -> bool:
         """The API server makes its own certificate, so kubeconfigs can be written only once it listens."""
-        if not (is_listening(self._port) and self._certificate.exists()):
+        if not (is_listening(self._port) and self.certificate.exists()):
             return False
         if not hasattr(self, "kube"):
             for identity in IDENTITIES:
@@ -205,7 +205,7 @@ class ControlPlane:
             "controllers": CONTROLLERS,
             "use-service-account-credentials": "true",
             "service-account-private-key-file": self._signing_key,
-            "root-ca-file": self._certificate,
+            "root-ca-file": self.certificate,
             "leader-elect": "false",
             "secure-port": 0,
             "kube-api-qps": qps,

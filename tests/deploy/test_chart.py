@@ -1,0 +1,127 @@
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+import yaml
+from django.core.management import call_command
+from kubernetes.config import incluster_config
+
+import controlplane
+from clusters import account, connection
+from clusters.models import Cluster
+from controlplane import environment
+from controlplane.processes.roles import ROLES
+from controlplane.sandbox import kubelet, manifests, programs
+from controlplane.sandbox.kubevirt.definitions import definition
+from tests.live import wait_for
+
+DEPLOY = Path(controlplane.__file__).parents[1] / "deploy"
+CHART = DEPLOY / "helm" / "gpuplane"
+NAMESPACE = "gpuplane"
+REQUIRED = ["--set=image.repository=registry.example/gpuplane", "--set=existingSecret=gpuplane"]
+EVERYTHING = [*REQUIRED, "--set=ingress.enabled=true,serviceMonitor.enabled=true,url=https://gpu.example.com"]
+
+pytestmark = pytest.mark.live
+
+
+@pytest.fixture
+def helm(tmp_path):
+    def helm(*arguments):
+        command = [programs.find("helm"), f"--namespace={NAMESPACE}", *arguments]
+        return subprocess.run(
+            command, env={"HOME": str(tmp_path)}, capture_output=True, text=True, timeout=240
+        )
+
+    return helm
+
+
+def test_the_chart_has_no_default_secret(helm):
+    done = helm("template", "gpuplane", CHART, REQUIRED[0])
+    assert done.returncode == 1
+    assert "Set existingSecret" in done.stderr
+
+
+def test_the_chart_runs_every_role_with_settings_that_exist(helm):
+    limit = '--set-json=settings={"GPUPLANE_MAX_BODY_BYTES": 20971520}'
+    rendered = yaml.safe_load_all(helm("template", "gpuplane", CHART, *REQUIRED, limit).stdout)
+    containers = {
+        each["metadata"]["name"].removeprefix("gpuplane-"): each["spec"]["template"]["spec"]["containers"][0]
+        for each in rendered
+        if each and each["kind"] == "Deployment"
+    }
+    assert {role: tuple(container["args"]) for role, container in containers.items()} == ROLES
+    settings = {each["name"]: each.get("value") for each in containers["web"]["env"]}
+    assert settings.keys() - {"POD_IP"} <= environment.KNOWN
+    assert settings["GPUPLANE_MAX_BODY_BYTES"] == "20971520"
+    assert settings["GPUPLANE_OWN_NAMESPACE"] == NAMESPACE
+    assert settings["GPUPLANE_ADMISSION_URL"] == "https://gpuplane-admission.gpuplane.svc:8443"
+
+
+def test_compose_runs_every_role():
+    services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
+    assert {role: tuple(services[role]["command"]) for role in ROLES} == ROLES
+
+
+@pytest.mark.django_db
+def test_the_chart_installs_in_a_cluster_that_it_can_then_manage(site, helm, monkeypatch, tmp_path):
+    kube, cluster = site.kube, site.product.cluster
+    restricted = {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
+    kube.apply(manifests.manifest("v1", "Namespace", NAMESPACE, metadata=restricted))
+    kube.apply(definition("monitoring.coreos.com/v1", "ServiceMonitor", []))
+    cluster.kubectl("wait", "crd/servicemonitors.monitoring.coreos.com", "--for=condition=Established")
+    kube.create(manifests.node("infrastructure"))
+    # The webhooks fail closed, and gpuplane's pods must start while nothing answers them.
+    site.processes["web"].pause()
+
+    access = f"--kubeconfig={cluster.kubeconfig}"
+    with ThreadPoolExecutor() as background:
+        installing = background.submit(
+            helm, "install", "gpuplane", CHART, access, "--timeout=90s", *EVERYTHING
+        )
+        wait_for(lambda: installing.done() or kube.list("Pod", NAMESPACE))
+        assert not kube.list("Deployment", NAMESPACE), "nothing starts before the migration has ended"
+        for migration in kube.list("Pod", NAMESPACE):
+            kubelet.finish(kube, migration)
+    assert installing.result().returncode == 0, installing.result().stderr
+
+    def ready():
+        return {
+            each["metadata"]["name"]: each["status"]["readyReplicas"]
+            for each in kube.list("Deployment", NAMESPACE)
+        }
+
+    replicas = {"web": 2, "placement": 2, "worker": 2, "watch": 1, "beat": 1}
+    wait_for(lambda: ready() == {f"gpuplane-{role}": count for role, count in replicas.items()})
+    wait_for(
+        lambda: (
+            kube.get("PodDisruptionBudget", "gpuplane-web", NAMESPACE)["status"]["disruptionsAllowed"] == 1
+        )
+    )
+    for service in kube.list("Service", NAMESPACE):
+        selector = ",".join(map("=".join, service["spec"]["selector"].items()))
+        assert len(kube.list("Pod", NAMESPACE, labels=selector)) == replicas["web"]
+    assert kube.get("ServiceMonitor", "gpuplane", NAMESPACE)
+
+    for kind, scope in (("ClusterRole", None), ("Role", "kube-system")):
+        assert (
+            kube.get(kind, "gpuplane.gpuplane", scope)["rules"]
+            == kube.get(kind, account.NAME, scope)["rules"]
+        )
+    pretend_to_be_its_pod(cluster, monkeypatch, tmp_path)
+    call_command("cluster", "add", "main", "--in-cluster")
+    enrolled = Cluster.objects.get()
+    assert enrolled.username == "system:serviceaccount:gpuplane:gpuplane"
+    assert account.missing_permissions(connection.connect(enrolled)) == []
+
+
+def pretend_to_be_its_pod(cluster, monkeypatch, folder):
+    """Gives this process the token, the CA and the variables that a kubelet would."""
+    path = cluster.kube.path("ServiceAccount", "gpuplane", NAMESPACE)
+    token = cluster.kube.request("POST", f"{path}/token", {"spec": {}})["status"]["token"]
+    (folder / "token").write_text(token)
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(folder / "token"))
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(cluster.certificate))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(urlsplit(cluster.url).port))
