@@ -30,6 +30,7 @@ app.add_defaults(
         "beat_scheduler": "celery.beat:Scheduler",
         "beat_schedule": {
             **every(2, "gpuplane.passes"),
+            **every(2, "gpuplane.pools"),
             **every(3600, "gpuplane.prune"),
         },
     }

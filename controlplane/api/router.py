@@ -12,6 +12,9 @@ from gpus.api.usage import Usage
 from gpus.api.workloads import Workloads
 from tenants.api.events import Events
 from tenants.api.tokens import Tokens
+from workers.api.clouds import CloudCredentials, Orphans
+from workers.api.machines import MachinePools, Machines
+from workers.api.pods import WorkerPools
 
 ROUTES = {
     "clusters": Clusters,
@@ -26,6 +29,11 @@ ROUTES = {
     "prices": Prices,
     "usage": Usage,
     "events": Events,
+    "worker-pools": WorkerPools,
+    "cloud-credentials": CloudCredentials,
+    "machine-pools": MachinePools,
+    "machines": Machines,
+    "orphans": Orphans,
 }
 
 router = SimpleRouter()

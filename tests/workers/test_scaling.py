@@ -1,5 +1,6 @@
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from uuid import UUID
 
 import pytest
 from hypothesis import given
@@ -13,7 +14,7 @@ MINUTE = timedelta(minutes=1)
 
 
 def members(*standings):
-    return [Member(number, standing, PRICE) for number, standing in enumerate(standings)]
+    return [Member(UUID(int=number), standing, PRICE) for number, standing in enumerate(standings)]
 
 
 @pytest.mark.parametrize(
@@ -39,7 +40,7 @@ def test_the_tightest_limit_decides_how_many_may_be_bought(limits, expected):
 def test_failed_and_unjoined_machines_go_before_empty_ones():
     pool = members(Standing.READY, Standing.FAILED, Standing.JOINING, Standing.UNJOINED, Standing.READY)
 
-    assert [member.id for member in surplus(pool, 1)] == [1, 3, 2, 4]
+    assert [member.id.int for member in surplus(pool, 1)] == [1, 3, 2, 4]
 
 
 def test_a_machine_that_is_leaving_already_is_not_surplus_twice():
@@ -47,11 +48,11 @@ def test_a_machine_that_is_leaving_already_is_not_surplus_twice():
 
 
 def test_idle_machines_go_back_longest_idle_first_down_to_the_minimum():
-    pool = [Member(n, Standing.READY, PRICE, idle_since=NOW - n * MINUTE) for n in (9, 10, 30)]
+    pool = [Member(UUID(int=n), Standing.READY, PRICE, idle_since=NOW - n * MINUTE) for n in (9, 10, 30)]
     pool += members(Standing.FAILED)
 
-    assert [member.id for member in overdue(pool, 0, 10 * MINUTE, NOW)] == [30, 10]
-    assert [member.id for member in overdue(pool, 2, 10 * MINUTE, NOW)] == [30]
+    assert [member.id.int for member in overdue(pool, 0, 10 * MINUTE, NOW)] == [30, 10]
+    assert [member.id.int for member in overdue(pool, 2, 10 * MINUTE, NOW)] == [30]
 
 
 def test_the_backoff_doubles_from_five_minutes_to_thirty():
@@ -60,7 +61,10 @@ def test_the_backoff_doubles_from_five_minutes_to_thirty():
 
 @given(st.lists(st.tuples(st.sampled_from(Standing), st.booleans()), max_size=8), st.integers(0, 8))
 def test_a_machine_with_a_device_is_never_given_back(states, replicas):
-    pool = [Member(n, standing, PRICE, busy, NOW - 60 * MINUTE) for n, (standing, busy) in enumerate(states)]
+    pool = [
+        Member(UUID(int=n), standing, PRICE, busy, NOW - 60 * MINUTE)
+        for n, (standing, busy) in enumerate(states)
+    ]
 
     assert not any(
         member.has_devices for member in surplus(pool, replicas) + overdue(pool, replicas, MINUTE, NOW)

@@ -1,0 +1,1 @@
+"""Machine pools: cloud machines, bought, joined to a cluster and given back."""

@@ -24,7 +24,15 @@ class Mount(msgspec.Struct):
     mount_path: str
 
 
-class Boot(msgspec.Struct):
+class Join(msgspec.Struct):
+    method: JoinMethod
+    version: str
+    server: str
+    ca_hash: str
+    token: str
+
+
+class Boot(Join):
     """What templates/cloud-init/join.py reads."""
 
     name: str
@@ -33,11 +41,6 @@ class Boot(msgspec.Struct):
     driver: str
     gpu_model: str
     volumes: list[Mount]
-    method: JoinMethod
-    version: str
-    server: str
-    ca_hash: str
-    token: str
     provider_id_format: str
     labels: dict[str, str]
     taints: list[dict[str, str]]

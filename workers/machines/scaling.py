@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
 from enum import IntEnum
+from uuid import UUID
 
 # After this many machines fail in a row, the pool buys no more until a hoster says so.
 FAILURES_TO_STOP = 3
@@ -23,7 +24,7 @@ class Standing(IntEnum):
 
 @dataclass(frozen=True)
 class Member:
-    id: int
+    id: UUID
     standing: Standing
     price: Decimal
     has_devices: bool = False
@@ -77,7 +78,7 @@ def allowance(limits: Limits, members: Sequence[Member], now: datetime) -> Allow
 def surplus(members: Sequence[Member], replicas: int) -> list[Member]:
     """Failed and unjoined machines go first, then empty ones, newest first. None with a device goes."""
     present = staying(members)
-    removable = sorted((m for m in present if not m.has_devices), key=lambda m: (m.standing, -m.id))
+    removable = sorted((m for m in present if not m.has_devices), key=lambda m: (m.standing, -m.id.int))
     return removable[: max(len(present) - replicas, 0)]
 
 

@@ -43,6 +43,8 @@ class Instance(Struct, frozen=True):
     state: State
     provider_id: str
     tagged: bool
+    # What `Launch.cluster` said, once the tags show.
+    cluster: str = ""
     address: str = ""
     # Every attached data volume, those of the cluster's storage drivers too.
     volume_ids: tuple[str, ...] = ()
@@ -67,6 +69,8 @@ class Launch(Struct, frozen=True):
     image: Image
     user_data: str
     key_id: str
+    # Identifies the cluster it joins, even to a database that has lost that cluster.
+    cluster: str = ""
     volume_ids: tuple[str, ...] = ()
     volume_sizes_gib: tuple[int, ...] = ()
     spot: bool = False

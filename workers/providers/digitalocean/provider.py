@@ -20,6 +20,7 @@ from workers.providers.interface import (
     State,
 )
 
+CLUSTER_TAG = "gpuplane-cluster:"
 PATHS: dict[Kind, str] = {"instance": "droplets", "volume": "volumes", "key": "account/keys"}
 STATES: dict[str, State] = {"new": "starting", "active": "running", "off": "stopped", "archive": "ending"}
 
@@ -100,7 +101,7 @@ class DigitalOcean(Provider):
             "image": int(launch.image.id),
             "ssh_keys": [int(launch.key_id)],
             "volumes": launch.volume_ids,
-            "tags": [self.tag],
+            "tags": [self.tag, CLUSTER_TAG + launch.cluster],
             "user_data": launch.user_data,
         } | {name: value for name, value in launch.options.items() if value}
         return self._instance(self.client.one(wire.Droplet, "droplet", "POST", "droplets", body))
@@ -168,6 +169,7 @@ class DigitalOcean(Provider):
 
     def _instance(self, droplet: wire.Droplet) -> Instance:
         addresses = {address.type: address.ip_address for address in droplet.networks.v4}
+        tags = droplet.tags or []
         return Instance(
             id=str(droplet.id),
             machine=droplet.name,
@@ -175,7 +177,8 @@ class DigitalOcean(Provider):
             size=droplet.size_slug,
             state=STATES.get(droplet.status, "starting"),
             provider_id=self.provider_id_format.format(instance_id=droplet.id),
-            tagged=self.tag in (droplet.tags or ()),
+            tagged=self.tag in tags,
+            cluster=next((tag.removeprefix(CLUSTER_TAG) for tag in tags if tag.startswith(CLUSTER_TAG)), ""),
             address=addresses.get("public", ""),
             volume_ids=tuple(droplet.volume_ids or ()),
         )

@@ -20,6 +20,7 @@ from workers.providers.interface import (
 
 INSTALLATION_TAG = "gpuplane.io/installation"
 MACHINE_TAG = "gpuplane.io/machine"
+CLUSTER_TAG = "gpuplane.io/cluster"
 STATES: dict[str, State] = {
     "pending": "starting",
     "running": "running",
@@ -97,7 +98,7 @@ class EC2(Provider):
             KeyName=launch.key_id,
             UserData=launch.user_data,
             BlockDeviceMappings=self._disks(launch, options),
-            TagSpecifications=self._tags(launch.machine, "instance", "volume"),
+            TagSpecifications=self._tags(launch.machine, "instance", "volume", cluster=launch.cluster),
             # One hop keeps pods away from the user data and the instance profile.
             MetadataOptions={"HttpTokens": "required", "HttpPutResponseHopLimit": 1},
             **{name: value for name, value in optional.items() if value},
@@ -162,9 +163,9 @@ class EC2(Provider):
         tags = {INSTALLATION_TAG: self.tag, MACHINE_TAG: machine}
         return [{"Name": f"tag:{key}", "Values": [value]} for key, value in tags.items() if value]
 
-    def _tags(self, machine: str, *resource_types: str) -> list[dict[str, Any]]:
-        tags = {INSTALLATION_TAG: self.tag, MACHINE_TAG: machine, "Name": machine}
-        pairs = [{"Key": key, "Value": value} for key, value in tags.items()]
+    def _tags(self, machine: str, *resource_types: str, cluster: str = "") -> list[dict[str, Any]]:
+        tags = {INSTALLATION_TAG: self.tag, MACHINE_TAG: machine, CLUSTER_TAG: cluster, "Name": machine}
+        pairs = [{"Key": key, "Value": value} for key, value in tags.items() if value]
         return [{"ResourceType": resource_type, "Tags": pairs} for resource_type in resource_types]
 
     def _disks(self, launch: Launch, options: Options) -> list[dict[str, Any]]:
@@ -193,6 +194,7 @@ class EC2(Provider):
             state=STATES.get(found["State"]["Name"], "starting"),
             provider_id=self.provider_id_format.format(zone=zone, instance_id=found["InstanceId"]),
             tagged=_tag(found, INSTALLATION_TAG) == self.tag,
+            cluster=_tag(found, CLUSTER_TAG),
             address=found.get("PublicIpAddress") or found.get("PrivateIpAddress", ""),
             volume_ids=tuple(
                 mapping["Ebs"]["VolumeId"]

@@ -1,0 +1,1 @@
+"""Cloud accounts: their credentials, request budgets, listings and orphans."""

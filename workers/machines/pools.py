@@ -1,0 +1,166 @@
+"""Creating, changing and deleting machine pools."""
+
+from copy import copy
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.utils import timezone
+
+from clusters import matching
+from gpus import catalogue, offers
+from gpus.terms import Reason
+from tenants import events, records
+from tenants.errors import Conflict, Invalid
+from workers import schedule, validation
+from workers.machines import quotes, scaling
+from workers.models import ClusterJob, MachinePool
+from workers.models.machines import BLUEPRINT_FIELDS
+from workers.terms import TEARDOWN, Clock
+
+FIXED = ("name", "cluster", "credential", "region")
+QUOTED = ("instance_type", "image")
+# A change to one of these may be the cure, so the pool may buy again.
+CURES = {*QUOTED, *BLUEPRINT_FIELDS, "join_method", "join_url"}
+NO_CAPACITY_PAUSE = timedelta(minutes=3)
+
+
+def create(*, actor: str, clock: Clock = timezone.now, **values: Any) -> MachinePool:
+    """Asks the provider about the size and the image. If it doesn't answer, the pool waits until it does."""
+    pool = MachinePool(**values)
+    _check(pool, values)
+    for field, value in quotes.ask(pool, clock, urgent=True).items():
+        setattr(pool, field, value)
+    quotes.refuse_long_user_data(pool, pool.quote)
+    with transaction.atomic():
+        records.create(pool, actor=actor, message=f"Created with {pool.replicas} of {pool.instance_type}.")
+        _wake(pool)
+    return pool
+
+
+def update(
+    pool: MachinePool, values: dict[str, Any], *, actor: str, clock: Clock = timezone.now
+) -> MachinePool:
+    """A change to what machines are made of affects only those bought from now on."""
+    changes = records.differences(pool, values, fixed=FIXED)
+    state: dict[str, Any] = {"failures": 0, "paused_until": None} if CURES & changes.keys() else {}
+    if changes.keys() & QUOTED:
+        state |= quotes.ask(_with(pool, changes | {"quote": None}), clock, urgent=True)
+    with transaction.atomic():
+        pool = lock(pool)
+        changed = _with(pool, changes | state)
+        if "replicas" not in changes:
+            most = (
+                changed.max_replicas
+                if changed.max_replicas is not None
+                else max(pool.replicas, changed.min_replicas)
+            )
+            changed.replicas = changes["replicas"] = min(max(pool.replicas, changed.min_replicas), most)
+        _check(changed, changes)
+        quotes.refuse_long_user_data(changed, changed.quote)
+        records.update(pool, changes, actor=actor)
+        if state:
+            MachinePool.objects.filter(pk=pool.pk).update(**state)
+        _wake(pool)
+    return changed
+
+
+@transaction.atomic
+def delete(pool: MachinePool, *, actor: str) -> None:
+    """The row goes with its last machine. One that has devices stays until they are released or moved."""
+    if MachinePool.objects.filter(pk=pool.pk, deleted_at=None).update(deleted_at=timezone.now()):
+        events.record(pool, "Deleting", "It goes with its last machine.", actor=actor)
+    if not pool.machines.exists():
+        records.delete(copy(pool), actor=actor)
+    _wake(pool)
+
+
+@transaction.atomic
+def retry(pool: MachinePool, *, actor: str) -> MachinePool:
+    """Closes the circuit breaker and ends any pause."""
+    pool = lock(pool)
+    MachinePool.objects.filter(pk=pool.pk).update(failures=0, paused_until=None, quote_due_at=timezone.now())
+    events.record(pool, "Retried", "It may buy machines again.", actor=actor)
+    _wake(pool)
+    return pool
+
+
+def lock(pool: MachinePool) -> MachinePool:
+    """Taken before any of its machines' rows."""
+    if (
+        current := MachinePool.objects.select_for_update(no_key=True)
+        .filter(pk=pool.pk, deleted_at=None)
+        .first()
+    ):
+        return current
+    raise Conflict("gone", f"The machine pool {pool} is being deleted.")
+
+
+def make_room(pool: MachinePool, *, actor: str) -> None:
+    """Raises `replicas` to the machines it has, so that one it has adopted isn't surplus."""
+    count = pool.machines.exclude(step__in=TEARDOWN).count()
+    if pool.max_replicas is not None and count > pool.max_replicas:
+        raise Conflict("in_use", f"{pool} is at its max_replicas. Raise that first.", "pool")
+    records.update(pool, {"replicas": max(count, pool.replicas)}, actor=actor)
+
+
+def note_failure(pool: MachinePool, what: str, now: datetime) -> None:
+    row = MachinePool.objects.filter(pk=pool.pk)
+    failures = row.select_for_update(no_key=True).get().failures + 1
+    row.update(failures=failures, last_failure=what, paused_until=now + scaling.backoff(failures))
+    if failures == scaling.FAILURES_TO_STOP:
+        events.record(
+            pool, "CircuitOpen", f"{failures} machines failed in a row, so no more are bought. {what}"
+        )
+
+
+def note_no_capacity(pool: MachinePool, what: str, now: datetime) -> None:
+    """Nothing was bought, so this doesn't count towards the circuit breaker."""
+    MachinePool.objects.filter(pk=pool.pk).update(last_failure=what, paused_until=now + NO_CAPACITY_PAUSE)
+
+
+def _wake(pool: MachinePool) -> None:
+    # After the commit, since the job's row is locked before a pool's.
+    transaction.on_commit(lambda: schedule.wake_pools(pool.cluster_id, ClusterJob.Kind.MACHINE_POOLS))
+
+
+def _with(pool: MachinePool, values: dict[str, Any]) -> MachinePool:
+    changed = copy(pool)
+    for field, value in values.items():
+        setattr(changed, field, value)
+    return changed
+
+
+def _check(pool: MachinePool, changes: dict[str, Any]) -> None:
+    provider = pool.credential.provider_type
+    if pool.max_replicas is not None and pool.min_replicas > pool.max_replicas:
+        raise Invalid("min_replicas", "min_replicas can't be above max_replicas.")
+    if pool.replicas < pool.min_replicas or (
+        pool.max_replicas is not None and pool.replicas > pool.max_replicas
+    ):
+        raise Invalid("replicas", "replicas must be between min_replicas and max_replicas.")
+    if pool.spot and not provider.sells_spot:
+        raise Invalid("spot", f"{provider.title} has no spot instances.")
+    if len(pool.volumes) > provider.max_volumes:
+        raise Invalid(
+            "volumes", f"A machine at {provider.title} takes at most {provider.max_volumes} volumes."
+        )
+    try:
+        validation.shaped(pool.options, provider.options_type)
+    except ValidationError as error:
+        takes = ", ".join(provider.options_type.__struct_fields__)
+        raise Invalid("options", f"{error.messages[0]} {provider.title} takes {takes}.") from None
+    if pool.gpu_class and changes.keys() & {"gpu_class", "labels", "taints"}:
+        _refuse_unless_serving(pool, catalogue.offer_of(pool.gpu_class))
+
+
+def _refuse_unless_serving(pool: MachinePool, offer: offers.Offer) -> None:
+    if offer.deleted:
+        raise Invalid("gpu_class", offers.deleted(offer).message, Reason.CLASS_DELETED.code)
+    if not matching.can_overlap(pool.labels, offer.node_selector):
+        raise Invalid("labels", f"These labels contradict the node selector of {offer.name}.")
+    if not matching.tolerates(offer.tolerations, ({"value": ""} | taint for taint in pool.taints)):
+        raise Invalid(
+            "taints", f"{offer.name} doesn't tolerate these taints, so it could never use the machines."
+        )

@@ -1,0 +1,52 @@
+import secrets
+
+from django.db import models
+from django.utils import timezone
+
+from clusters.models import Cluster
+from tenants.fields import Identified
+
+
+def new_tag() -> str:
+    return f"gpuplane-{secrets.token_hex(4)}"
+
+
+class Installation(models.Model):
+    """The one row holds the tag that marks what this gpuplane owns, in clouds and in clusters."""
+
+    tag = models.CharField(max_length=17, default=new_tag)
+
+    def __str__(self) -> str:
+        return self.tag
+
+    @classmethod
+    def own_tag(cls) -> str:
+        return cls.objects.get_or_create(pk=1)[0].tag
+
+
+class Scheduled(Identified):
+    """A row that a task works on when it is due, one task at a time. See `workers.schedule`."""
+
+    due_at = models.DateTimeField(default=timezone.now, db_index=True, editable=False)
+    holder = models.CharField(max_length=32, blank=True, editable=False)
+    held_until = models.DateTimeField(null=True, editable=False)
+
+    class Meta:
+        abstract = True
+
+
+class ClusterJob(Scheduled):
+    """The reconciling of one cluster's worker pools, or of its machine pools."""
+
+    class Kind(models.TextChoices):
+        WORKER_POOLS = "worker-pools"
+        MACHINE_POOLS = "machine-pools"
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
+    kind = models.CharField(max_length=13, choices=Kind)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "kind"], name="one_job_per_kind")]
+
+    def __str__(self) -> str:
+        return f"{self.kind} of {self.cluster}"

@@ -1,0 +1,1 @@
+"""Worker pools: identical pods, kept as a Deployment."""

@@ -1,0 +1,109 @@
+"""Creating, changing and deleting worker pools."""
+
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from clusters.models import Namespace
+from gpus import catalogue, claims, offers
+from gpus.terms import Reason, gpus, pool_key
+from tenants import events, family, records
+from tenants.errors import Conflict, Forbidden, Invalid
+from workers import schedule
+from workers.models import ClusterJob, WorkerPool
+
+FIXED = ("name", "tenant", "cluster", "namespace")
+
+
+@transaction.atomic
+def create(namespace: Namespace, *, actor: str, by_tenant: bool = False, **values: Any) -> WorkerPool:
+    """`by_tenant` holds the template to the priority classes and tolerations that the hoster allows."""
+    family.refuse_if_suspended(family.lock(namespace.tenant_id))
+    pool = WorkerPool(tenant=namespace.tenant, cluster=namespace.cluster, namespace=namespace)
+    for field, value in _completed(pool, values, by_tenant).items():
+        setattr(pool, field, value)
+    records.create(pool, actor=actor, message=f"Created in {namespace} with {pool.replicas} replicas.")
+    _declare(pool)
+    return pool
+
+
+@transaction.atomic
+def update(pool: WorkerPool, values: dict[str, Any], *, actor: str, by_tenant: bool = False) -> WorkerPool:
+    """A `template` replaces the whole template."""
+    lineage = family.lock(pool.tenant_id)
+    current = WorkerPool.objects.filter(pk=pool.pk, deleted_at=None).first()
+    if current is None:
+        raise Conflict("gone", f"The worker pool {pool} is being deleted.")
+    changes = records.differences(current, _completed(current, values, by_tenant), fixed=FIXED)
+    if changes.get("replicas", 0) > current.replicas:
+        family.refuse_if_suspended(lineage)
+    _declare(records.update(current, changes, actor=actor))
+    return current
+
+
+@transaction.atomic
+def delete(pool: WorkerPool, *, actor: str, force: bool = False) -> None:
+    """The row goes once its Deployment has. `force` forgets it now, for a cluster that is gone for good."""
+    if WorkerPool.objects.filter(pk=pool.pk, deleted_at=None).update(deleted_at=timezone.now()):
+        events.record(pool, "Deleting", "It goes with its Deployment.", actor=actor)
+    if force:
+        forget(pool, actor=actor)
+    schedule.wake_pools(pool.cluster_id, ClusterJob.Kind.WORKER_POOLS)
+
+
+@transaction.atomic
+def forget(pool: WorkerPool, *, actor: str = events.SYSTEM) -> None:
+    claims.withdraw(pool.cluster_id, pool_key(pool.namespace.name, pool.name))
+    records.delete(pool, actor=actor)
+
+
+def _declare(pool: WorkerPool) -> None:
+    counts = {}
+    if pool.gpu_class and pool.gpus_per_worker:
+        counts[catalogue.offer_of(pool.gpu_class)] = pool.replicas * pool.gpus_per_worker
+    claims.declare(pool.tenant_id, pool.cluster_id, pool_key(pool.namespace.name, pool.name), counts)
+    schedule.wake_pools(pool.cluster_id, ClusterJob.Kind.WORKER_POOLS)
+
+
+def _completed(pool: WorkerPool, values: dict[str, Any], by_tenant: bool) -> dict[str, Any]:
+    """The values, checked against the rest of the pool, with what they imply."""
+    values = dict(values)
+    if "template" in values:
+        values["template"] = {name: value for name, value in (values["template"] or {}).items() if value}
+        if by_tenant:
+            _refuse_privileges(values["template"], pool.template)
+    gpu_class = values.get("gpu_class", pool.gpu_class)
+    if gpu_class is None:
+        if values.get("gpus_per_worker"):
+            raise Invalid("gpu_class", "Name the class of the workers' GPUs.", "required")
+        return values | {"gpus_per_worker": None}
+    count = values.get("gpus_per_worker", pool.gpus_per_worker) or 1
+    offer = catalogue.offer_of(gpu_class)
+    if (gpu_class, count) != (pool.gpu_class, pool.gpus_per_worker):
+        if offer.deleted:
+            raise Invalid("gpu_class", offers.deleted(offer).message, Reason.CLASS_DELETED.code)
+        if offer.is_for_vms:
+            raise Invalid("gpu_class", f"{offer.name} is a {offer.mode} class, which only VMs can use.")
+        if offer.max_count and count > offer.max_count:
+            message = f"One worker can have at most {gpus(offer.max_count, offer.name)}."
+            raise Invalid("gpus_per_worker", message, "max_count")
+    return values | {"gpus_per_worker": count}
+
+
+def _refuse_privileges(template: dict[str, Any], before: dict[str, Any]) -> None:
+    """What a hoster has put in the template may stay."""
+    classes, keys = settings.GPUPLANE_TENANT_PRIORITY_CLASSES, settings.GPUPLANE_TENANT_TOLERATION_KEYS
+    priority = template.get("priority_class_name")
+    if priority not in (None, before.get("priority_class_name"), *classes):
+        raise _not_allowed(f"the priority class {priority}", classes)
+    for toleration in template.get("tolerations", ()):
+        key = toleration.get("key")
+        if key not in keys and toleration not in before.get("tolerations", ()):
+            raise _not_allowed(f"the toleration key {key}" if key else "a toleration of every taint", keys)
+
+
+def _not_allowed(what: str, allowed: list[str]) -> Forbidden:
+    message = f"Your hoster doesn't allow {what}. Allowed: {', '.join(allowed) or 'none'}."
+    return Forbidden("not_allowed", message, "template")
