@@ -27,6 +27,8 @@ app.add_defaults(
         "task_routes": {"gpuplane.pass*": {"queue": "placement"}},
         "worker_hijack_root_logger": False,
         "worker_enable_remote_control": False,
+        # Otherwise Celery reconnects to the database for every task, which costs more than a pass.
+        "CELERY_DB_REUSE_MAX": 10_000,
         "beat_scheduler": "celery.beat:Scheduler",
         "beat_schedule": {
             **every(2, "gpuplane.passes"),

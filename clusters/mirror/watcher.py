@@ -17,6 +17,7 @@ from clusters import facts, leases, names, quantities
 from clusters.kube import Expired, Kube, KubeError
 from clusters.mirror import listing, store
 from clusters.mirror.kinds import KINDS, Kind
+from clusters.mirror.pacing import Pace
 from clusters.models import Cluster, Feed
 
 log = logging.getLogger(__name__)
@@ -26,8 +27,6 @@ HEARTBEAT_SECONDS = 2
 # How long a pass trusts the mirror after a watcher is killed.
 VOUCH_FOR = timedelta(seconds=8)
 RETRY_SECONDS = 2
-# Gathers a burst of events into one transaction.
-BATCH_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -55,6 +54,7 @@ class ClusterWatcher(threading.Thread):
         self._watch_seconds = watch_seconds
         self._reports: queue.SimpleQueue[tuple[Kind, Report]] = queue.SimpleQueue()
         self._following: set[str] = set()
+        self._pace = Pace()
         self._feeds = Feed.objects.filter(cluster=cluster)
 
     def run(self) -> None:
@@ -124,7 +124,7 @@ class ClusterWatcher(threading.Thread):
             first = self._reports.get(timeout=0.25)
         except queue.Empty:
             return []
-        time.sleep(BATCH_SECONDS)
+        time.sleep(self._pace.seconds_to_gather(time.monotonic()))
         return [first, *(self._reports.get() for _ in range(min(self._reports.qsize(), 2000)))]
 
     def _write(self, kind: Kind, reports: list[Report]) -> bool:
@@ -133,7 +133,9 @@ class ClusterWatcher(threading.Thread):
         for is_change, group in itertools.groupby(reports, lambda report: isinstance(report, store.Change)):
             if is_change:
                 changes = [report for report in group if isinstance(report, store.Change)]
-                is_news |= any(map(_is_relevant, store.apply_changes(self.cluster.pk, kind, changes)))
+                for seen in store.apply_changes(self.cluster.pk, kind, changes):
+                    self._pace.see(seen, time.monotonic())
+                    is_news |= _is_relevant(seen)
             else:
                 is_news |= sum(self._note(kind, report) for report in group) > 0
         return is_news
