@@ -19,6 +19,10 @@ def main() -> None:
             # Its workers add up their metrics here. The library looks as it is imported, so before Django.
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gpuplane-metrics-"))
             os.environ.setdefault("PROMETHEUS_MULTIPROC_DIR", folder)
+        if sys.argv[1:2] == ["demo"]:
+            # Its processes get settings of their own, and this one must not read a real installation's.
+            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gpuplane-"))
+            os.environ.update(GPUPLANE_STATE_DIR=folder, REDIS_URL="")
         try:
             execute_from_command_line(["gpuplane", *sys.argv[1:]])
         except (ImproperlyConfigured, StartError) as error:

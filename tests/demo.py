@@ -43,7 +43,7 @@ def running_demo(folder, *options, command=None, env=None, **popen_options):
     process = Process(
         "demo",
         [*(command or gpuplane_command()), "demo", f"--state={folder}", "--port=0", *options],
-        clean_environment() | (env or {}),
+        env or clean_environment(),
         folder / "logs" / "demo.log",
         is_ready=(folder / "demo.json").exists,
         popen_options=popen_options,
