@@ -1,6 +1,7 @@
 """One pass over one cluster, from taking the lease to recording how it went."""
 
 import logging
+import threading
 import time
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -8,6 +9,7 @@ from uuid import UUID
 
 from django.core.exceptions import ImproperlyConfigured
 from django.db import close_old_connections
+from django.db.models import F
 from django.utils import timezone
 
 from clusters import connection, facts, leases, namespaces
@@ -27,6 +29,12 @@ from tenants import events
 log = logging.getLogger(__name__)
 
 LONGEST_BACKOFF = 8
+# No watcher vouches for a cluster that doesn't answer. However many there are, they get half the threads.
+_listing_slots = threading.BoundedSemaphore(4)
+
+
+class NoSlot(Exception):
+    """The pass would have to list its cluster, and too many others are waiting for theirs."""
 
 
 @dataclass
@@ -50,6 +58,9 @@ def run(cluster_id: UUID) -> bool:
     try:
         # Taken out while in use: a pass that fails, or outlives its lease, takes its memory with it.
         _memories[cluster_id] = _Pass(state, lease, _memories.pop(cluster_id, None)).run()
+    except NoSlot:
+        lease.release()
+        return False
     except (KubeError, Blind, LeaseLost, ImproperlyConfigured) as failure:
         error = str(failure)
     except Exception as failure:
@@ -67,7 +78,8 @@ def run(cluster_id: UUID) -> bool:
 
 def due() -> list[UUID]:
     """Every cluster but those whose passes keep failing, which get a pause so that they hog no worker."""
-    now, states = timezone.now(), list(PassState.objects.all())
+    # Whoever has waited longest is first in line for a slot.
+    now, states = timezone.now(), list(PassState.objects.order_by(F("finished_at").asc(nulls_first=True)))
     for removed in _memories.keys() - {state.cluster_id for state in states}:
         _memories.pop(removed, None)
     return [
@@ -83,7 +95,7 @@ class _Pass:
         self.state, self.lease = state, lease
         self.api: Kube = connection.connect(state.cluster)
         self.started_at = timezone.now()
-        listing.refresh_stale(self.api, list(Feed.objects.filter(cluster=state.cluster)), lease.renew)
+        self._list_if_stale(list(Feed.objects.filter(cluster=state.cluster)))
         if state.full_requested:
             lease.renew(full_requested=False)
         if memory is None or state.full_requested or memory.loader.is_due:
@@ -122,6 +134,16 @@ class _Pass:
         if has_more:
             leases.request_pass(self.cluster.pk)
         return self.memory
+
+    def _list_if_stale(self, feeds: list[Feed]) -> None:
+        if all(feed.fresh_until > self.started_at for feed in feeds):
+            return
+        if not _listing_slots.acquire(blocking=False):
+            raise NoSlot
+        try:
+            listing.refresh_stale(self.api, feeds, self.lease.renew)
+        finally:
+            _listing_slots.release()
 
     def _settle(self, *, refresh: bool) -> Plan:
         plan = self._decide(refresh)
