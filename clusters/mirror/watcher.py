@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db import DatabaseError, InterfaceError, connection
+from django.db import DatabaseError, InterfaceError, connection, transaction
 from django.db.models import Q
 from django.utils import timezone
 from msgspec.structs import replace
@@ -115,9 +115,16 @@ class ClusterWatcher(threading.Thread):
             if sum(self._write(kind, reports) for kind, reports in by_kind.items()):
                 leases.request_pass(self.cluster.pk)
             if time.monotonic() >= next_heartbeat:
-                self._feeds.filter(kind__in=self._following).update(fresh_until=timezone.now() + VOUCH_FOR)
+                self._vouch(VOUCH_FOR)
                 next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
-        self._feeds.update(fresh_until=timezone.now())
+        self._vouch(timedelta(0))
+
+    @transaction.atomic
+    def _vouch(self, how_long: timedelta) -> None:
+        # One UPDATE would lock the rows in any order, and deadlock with another watcher's.
+        feeds = self._feeds.filter(kind__in=self._following)
+        list(feeds.select_for_update(no_key=True).order_by("pk").values_list("pk"))
+        feeds.update(fresh_until=timezone.now() + how_long)
 
     def _next_batch(self) -> list[tuple[Kind, Report]]:
         try:
