@@ -10,9 +10,11 @@ from typing import Any
 from django.db.models import Q, QuerySet
 
 from gpus.models import UsageRecord
+from tenants.errors import Invalid
 
 GROUPS = ("tenant", "gpu_class", "cluster", "day", "month")
 PLACES = 6
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _MICROSECONDS_AN_HOUR = 3_600_000_000
 # Prices have six decimal places, so in millionths they are whole numbers.
@@ -81,6 +83,17 @@ def total_of(record: UsageRecord, now: datetime) -> Total:
         record.price_per_gpu_hour,
     )
     return total
+
+
+def window(start: datetime | None, end: datetime | None, now: datetime) -> tuple[datetime, datetime]:
+    """Without an end it runs to now, and without a start from the first of the month that it ends in."""
+    end = end or now
+    if start is None:
+        last = min(now, max(end, _EPOCH) - _MICROSECOND)
+        start = min(end, month_of(last))
+    if start > end:
+        raise Invalid("start", f"The start is after the end, {end.isoformat()}.")
+    return start, end
 
 
 def overlapping(

@@ -34,6 +34,11 @@ def lock(tenant_id: UUID) -> list[Tenant]:
     return chain
 
 
+def lock_all() -> None:
+    roots = Tenant.objects.select_for_update(no_key=True).filter(parent=None)
+    list(roots.order_by("pk").values_list("pk"))
+
+
 def children_by_parent() -> dict[UUID, list[UUID]]:
     children: dict[Any, list[UUID]] = defaultdict(list)
     for child, parent in Tenant.objects.exclude(parent=None).order_by().values_list("pk", "parent"):

@@ -1,7 +1,8 @@
 """Create, change and delete a row, with its event and with refusals in place of database errors."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any, TypeVar
 
@@ -54,6 +55,14 @@ def delete(row: Model, *, actor: str, reason: str = "Deleted") -> None:
     refuse_if_in_use(row)
     events.record(row, reason, f"{reason}.", actor=actor)
     row.delete()
+
+
+@contextmanager
+def rehearsal() -> Iterator[None]:
+    """Whatever is written inside is rolled back."""
+    with transaction.atomic():
+        yield
+        transaction.set_rollback(True)
 
 
 def refuse_if_in_use(row: Model, *, ignoring: tuple[type[Model], ...] = ()) -> None:

@@ -4,11 +4,12 @@ The fixtures make one small hoster: the cluster `east`, the class `l40s`, and th
 """
 
 import json
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from decimal import Decimal
 
 import pytest
 from django.apps import apps
+from django.db import connection, transaction
 from django.test import Client
 
 from tenants import tokens
@@ -29,7 +30,9 @@ class ApiClient:
             body if isinstance(body, str | bytes) else "" if body is None else json.dumps(body, default=str)
         )
         url = f"/api/v1/{path.strip('/')}/"
-        return self.http.generic(method, url, text, "application/json", query_params=query, headers=headers)
+        # A refusal can roll back the transaction around it, which must not be the test's own.
+        with transaction.atomic() if connection.in_atomic_block else nullcontext():
+            return self.http.generic(method, url, text, "application/json", query_params=query, headers=headers)
 
     def get(self, path, /, **query):
         return self.request("GET", path, query=query)

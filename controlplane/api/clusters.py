@@ -1,3 +1,4 @@
+from copy import copy
 from typing import Any
 
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
@@ -9,6 +10,7 @@ from rest_framework.response import Response
 from clusters import enrolment, kubeconfig, leases
 from clusters.models import Cluster, Health, PassState
 from gpus import offboarding
+from tenants import records
 from tenants.api.serializers import Resource
 from tenants.api.views import ByName, Managed
 
@@ -26,6 +28,7 @@ class ClusterSerializer(Resource):
     kubeconfig = serializers.CharField(
         write_only=True,
         required=False,
+        trim_whitespace=False,
         help_text="An administrator's, with embedded credentials. Used once to make gpuplane's account, never stored.",
     )
     health = serializers.ChoiceField(Health.choices, source="passes.health", read_only=True)
@@ -49,11 +52,14 @@ class ClusterSerializer(Resource):
             )
 
     def update(self, cluster: Cluster, values: dict[str, Any]) -> Cluster:
+        actor, confirmed = self.caller.actor, "view" in self.context and self.context["view"].flag("confirm")
         if pasted := values.pop("kubeconfig", ""):
+            # Renewing writes to the cluster and can't be taken back, so rehearse the rest first.
+            with records.rehearsal():
+                offboarding.update(copy(cluster), values, actor=actor, confirmed=confirmed)
             with kubeconfig.from_text(pasted) as operator:
-                enrolment.renew(cluster, operator=operator, actor=self.caller.actor)
-        confirmed = "view" in self.context and self.context["view"].flag("confirm")
-        return offboarding.update(cluster, values, actor=self.caller.actor, confirmed=confirmed)
+                enrolment.renew(cluster, operator=operator, actor=actor)
+        return offboarding.update(cluster, values, actor=actor, confirmed=confirmed)
 
 
 @extend_schema_view(
@@ -68,7 +74,7 @@ class Clusters(ByName, Managed):
     serializer_class = ClusterSerializer
     tenants_may = "read"
     tenant_field = None
-    filters = {"name": "name", "mode": "mode"}
+    filters = {"name": "name", "mode": "mode", "default_tenant": "default_tenant__name"}
 
     def perform_destroy(self, cluster: Cluster) -> None:
         offboarding.remove(

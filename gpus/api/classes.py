@@ -87,7 +87,7 @@ class GPUClasses(ByName, Managed):
     serializer_class = GPUClassSerializer
     tenants_may = "read"
     tenant_field = None
-    filters = {"name": "name", "vendor": "vendor", "mode": "mode", "resource_name": "resource_name"}
+    filters = {field: field for field in ("name", "vendor", "model", "mode", "resource_name")}
 
     def get_serializer_context(self) -> dict[str, Any]:
         tenant = getattr(self.request.auth, "tenant", None) if self.request else None

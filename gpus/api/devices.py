@@ -116,7 +116,9 @@ class Devices(Managed):
         "cluster": "cluster__name",
         "gpu_class": "gpu_class__name",
         "phase": "phase",
+        "reason": "reason",
         "type": "type",
+        "node": "node",
     }
 
     def perform_destroy(self, device: GPUDevice) -> None:

@@ -37,6 +37,7 @@ class Nodes(Readable):
     queryset = Node.objects.select_related("cluster")
     serializer_class = NodeSerializer
     filters = {"name": "name", "cluster": "cluster__name"}
+    dry_runs = ("drain",)
 
     @extend_schema(request=None)
     @action(["POST"], detail=True)

@@ -1,12 +1,10 @@
-from datetime import UTC, datetime
-from decimal import Decimal
 from typing import Any
 
 from django.conf import settings
 from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
 from django.utils import timezone
-from django_filters import CharFilter, IsoDateTimeFilter, UUIDFilter
+from django_filters import CharFilter, UUIDFilter
 from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers
 from rest_framework.decorators import action
@@ -16,7 +14,8 @@ from rest_framework.response import Response
 
 from gpus import billing, spreadsheet
 from gpus.models import UsageRecord
-from tenants.api.serializers import Resource
+from tenants.api.filtering import MomentFilter
+from tenants.api.serializers import Moment, Resource
 from tenants.api.views import Readable
 from tenants.models import Tenant
 
@@ -34,19 +33,9 @@ class UsageSerializer(Resource):
     class Meta:
         model = UsageRecord
         fields = [
-            *(
-                "id",
-                "tenant",
-                "tenant_id",
-                "cluster",
-                "device",
-                "device_id",
-                "workload",
-                "gpu_class",
-                "count",
-            ),
-            *("started_at", "ended_at", "estimated", "gpu_hours", "price_per_gpu_hour", "cost", "currency"),
-            "updated_at",
+            *("id", "tenant", "tenant_id", "cluster", "device", "device_id", "workload", "gpu_class"),
+            *("count", "started_at", "ended_at", "estimated", "gpu_hours", "price_per_gpu_hour", "cost"),
+            *("currency", "updated_at"),
         ]
 
     def get_workload(self, record: UsageRecord) -> str | None:
@@ -58,7 +47,7 @@ class UsageSerializer(Resource):
 
     @extend_schema_field(exact(allow_null=True))
     def get_cost(self, record: UsageRecord) -> str | None:
-        return None if record.price_per_gpu_hour is None else f"{self._total(record).cost or Decimal(0):.6f}"
+        return None if record.price_per_gpu_hour is None else f"{self._total(record).cost:f}"
 
     def _total(self, record: UsageRecord) -> billing.Total:
         return billing.total_of(record, self.context.setdefault("now", timezone.now()))
@@ -75,10 +64,8 @@ class Groups(serializers.CharField):
 
 
 class SummaryQuery(serializers.Serializer[Any]):
-    start = serializers.DateTimeField(
-        required=False, help_text="Included. The start of this month, if left out."
-    )
-    end = serializers.DateTimeField(required=False, help_text="Excluded. Now, if left out.")
+    start = Moment(required=False, help_text="Included. The first of the month, if left out.")
+    end = Moment(required=False, help_text="Excluded. Now, if left out.")
     group_by = Groups(required=False, help_text=f"Any of {', '.join(billing.GROUPS)}, separated by commas.")
 
 
@@ -141,11 +128,13 @@ class Usage(Readable):
         "cluster": "cluster",
         "gpu_class": "gpu_class",
         "device": "device",
+        "workload": "workload",
         "device_id": UUIDFilter("device_id"),
-        "updated_since": IsoDateTimeFilter("updated_at", "gte"),
-        "start": IsoDateTimeFilter(method=lambda records, _, at: billing.overlapping(records, at, None)),
-        "end": IsoDateTimeFilter(method=lambda records, _, at: billing.overlapping(records, None, at)),
+        "updated_since": MomentFilter("updated_at", "gte"),
+        "start": MomentFilter(method=lambda records, _, at: billing.overlapping(records, at, None)),
+        "end": MomentFilter(method=lambda records, _, at: billing.overlapping(records, None, at)),
     }
+    listings = Readable.listings | {"summary": ("group_by", "page_size"), "export": ()}
 
     @extend_schema(parameters=[SummaryQuery], responses=SummarySerializer, filters=True)
     @action(["GET"], detail=False)
@@ -154,12 +143,7 @@ class Usage(Readable):
         query = SummaryQuery(data=request.query_params)
         query.is_valid(raise_exception=True)
         now = timezone.now()
-        end: datetime = query.validated_data.get("end", now)
-        start: datetime = query.validated_data.get("start") or billing.month_of(now)
-        if start > end:
-            raise serializers.ValidationError(
-                {"start": [f"{start.astimezone(UTC).isoformat()} is after the end."]}
-            )
+        start, end = billing.window(query.validated_data.get("start"), query.validated_data.get("end"), now)
         records = self.filter_queryset(self.get_queryset())
         rows = billing.summarise(records, start, end, query.validated_data.get("group_by", []), now)
         summary = {"start": start, "end": end, "currency": settings.GPUPLANE_CURRENCY, "results": rows}

@@ -37,4 +37,5 @@ class Workloads(Readable):
         "namespace": "namespace",
         "kind": "kind",
         "phase": "phase",
+        "reason": "reason",
     }

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.core.exceptions import SuspiciousOperation
 from drf_standardized_errors.handler import exception_handler as standard_handler
 from rest_framework.response import Response
 from rest_framework.views import set_rollback
@@ -14,6 +15,8 @@ def body(kind: str, code: str, detail: str, attr: str | None = None) -> dict[str
 
 
 def exception_handler(error: Exception, context: Any) -> Response | None:
+    if isinstance(error, SuspiciousOperation):
+        error = Invalid(None, str(error))
     if not isinstance(error, Refusal):
         return standard_handler(error, context)
     set_rollback()

@@ -1,6 +1,8 @@
-from django_filters import IsoDateTimeFilter
+from django.db.models import QuerySet
+from django_filters import CharFilter
 from rest_framework import serializers
 
+from tenants.api.filtering import MomentFilter
 from tenants.api.serializers import Resource
 from tenants.api.views import Readable
 from tenants.models import Event
@@ -18,6 +20,11 @@ class EventSerializer(Resource):
         return f"{event.kind}/{event.name}"
 
 
+def _about(events: QuerySet[Event], _: str, subject: str) -> QuerySet[Event]:
+    kind, _, name = subject.partition("/")
+    return events.filter(kind=kind, name=name)
+
+
 class Events(Readable):
     """Who or what changed which object, and why. Newest first."""
 
@@ -27,9 +34,11 @@ class Events(Readable):
     newest_first = True
     filters = {
         "tenant": "tenant__name",
+        "object": CharFilter(method=_about),
         "kind": "kind",
         "name": "name",
         "object_id": "object_id",
         "reason": "reason",
-        "since": IsoDateTimeFilter("time", "gte"),
+        "actor": "actor",
+        "since": MomentFilter("time", "gte"),
     }

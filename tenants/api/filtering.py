@@ -1,8 +1,19 @@
 import functools
 from typing import Any
 
+from django import forms
 from django.db.models import Model
-from django_filters.rest_framework import CharFilter, DjangoFilterBackend, Filter, FilterSet
+from django_filters.rest_framework import (
+    CharFilter,
+    ChoiceFilter,
+    DjangoFilterBackend,
+    Filter,
+    FilterSet,
+    IsoDateTimeFilter,
+)
+from rest_framework.exceptions import ValidationError
+
+from tenants.api.serializers import Moment
 
 
 class Filters(DjangoFilterBackend):
@@ -16,8 +27,30 @@ class Filters(DjangoFilterBackend):
         return _filter_set(queryset.model, tuple(filters.items())) if filters else None
 
 
+class _MomentField(forms.Field):
+    def to_python(self, value: Any) -> Any:
+        try:
+            return Moment().to_internal_value(value) if value else None
+        except ValidationError as error:
+            raise forms.ValidationError(str(error.args[0]), "invalid") from None
+
+
+class MomentFilter(IsoDateTimeFilter):
+    """Reads a time as a body's field does."""
+
+    field_class = _MomentField
+
+
 @functools.cache
 def _filter_set(model: type[Model], filters: tuple[tuple[str, str | Filter], ...]) -> type[FilterSet]:
-    declared = {name: CharFilter(how) if isinstance(how, str) else how for name, how in filters}
+    declared = {name: _equal_to(model, how) if isinstance(how, str) else how for name, how in filters}
     meta = type("Meta", (), {"model": model, "fields": []})
     return type(f"{model.__name__}Filters", (FilterSet,), {**declared, "Meta": meta})
+
+
+def _equal_to(model: type[Model], lookup: str) -> Filter:
+    choices = next((field.choices for field in model._meta.fields if field.name == lookup), None)
+    if not choices:
+        return CharFilter(lookup)
+    message = f"Use one of {', '.join(value for value, _ in choices)}."
+    return ChoiceFilter(lookup, choices=choices, error_messages={"invalid_choice": message})

@@ -1,10 +1,11 @@
 """The serializer and the fields that routes are built from."""
 
+import re
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import DateTimeField, DecimalField, QuerySet
 from rest_framework import serializers
 from rest_framework.validators import UniqueValidator
 
@@ -52,6 +53,31 @@ class Money(serializers.DecimalField):
         return money(value)
 
 
+class Moment(serializers.DateTimeField):
+    default_error_messages = {
+        "invalid": "Give a date or a time, such as 2026-01-31 or 2026-01-31T09:30:00Z.",
+    }
+
+    def to_internal_value(self, value: Any) -> Any:
+        if isinstance(value, str):
+            # In a URL, the plus sign of an offset arrives as a space.
+            value = re.sub(r"(:[0-9.]+) ([0-9]{2}:?[0-9]{2})\Z", r"\1+\2", value.strip())
+        return super().to_internal_value(value)
+
+
+class Choice(serializers.ChoiceField):
+    """Takes a choice in any case, and lists the choices when it is none of them."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if data == "" and self.allow_blank:
+            return ""
+        for choice in self.choices:
+            if isinstance(data, str) and data.strip().lower() == str(choice).lower():
+                return choice
+        listed = ", ".join(map(str, self.choices))
+        raise serializers.ValidationError(f"{data!r} is not one of {listed}.", "invalid_choice")
+
+
 class Strict(serializers.Serializer[Any]):
     """Refuses a field it doesn't know: a typo must not be dropped in silence."""
 
@@ -70,9 +96,11 @@ class Resource(Strict, serializers.ModelSerializer[Any]):
     """
 
     serializer_related_field = Reference
+    serializer_choice_field = Choice
     serializer_field_mapping = {
-        model_field: Money if field is serializers.DecimalField else field
-        for model_field, field in serializers.ModelSerializer.serializer_field_mapping.items()
+        **serializers.ModelSerializer.serializer_field_mapping,
+        DecimalField: Money,
+        DateTimeField: Moment,
     }
 
     @property

@@ -2,8 +2,8 @@
 
 from typing import Any, Literal, cast
 
-from django.db import transaction
 from rest_framework import mixins, serializers, status
+from rest_framework.permissions import SAFE_METHODS
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.viewsets import GenericViewSet
@@ -11,6 +11,7 @@ from rest_framework.viewsets import GenericViewSet
 from tenants import records
 from tenants.api import idempotency
 from tenants.api.access import Caller
+from tenants.errors import Invalid
 from tenants.fields import DNS_LABEL
 
 
@@ -27,6 +28,9 @@ class Route(GenericViewSet[Any]):
     # The lookup from a row to its tenant's id. None means that every tenant sees every row.
     tenant_field: str | None = "tenant"
     filters: dict[str, Any] = {}
+    # The actions that take `filters`, each with its other parameters.
+    listings: dict[str, tuple[str, ...]] = {"list": ("page_size", "cursor")}
+    dry_runs: tuple[str, ...] = ("create",)
     newest_first = False
     lookup_field = "id"
     lookup_value_regex = "[0-9a-fA-F-]{32,36}"
@@ -34,6 +38,26 @@ class Route(GenericViewSet[Any]):
     @property
     def caller(self) -> Caller:
         return cast(Caller, self.request.auth)
+
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        super().initial(request, *args, **kwargs)
+        if self.action in self.listings:
+            # Filtering by a hidden field would reveal it.
+            hidden = getattr(self.get_serializer_class().Meta, "hoster_fields", ())  # type: ignore[attr-defined]
+            filters = [name for name in self.filters if not (self.caller.tenant and name in hidden)]
+            self._refuse_parameters_but(*filters, *self.listings[self.action])
+        elif self.action and request.method not in SAFE_METHODS:
+            if "dry_run" in request.query_params and self.action not in self.dry_runs:
+                raise Invalid("dry_run", "This request has no dry run. Nothing was done.", "unknown")
+            self._refuse_parameters_but(*Flags().fields)
+
+    def _refuse_parameters_but(self, *known: str) -> None:
+        """Dropped in silence, a misspelt filter would list everything, and a misspelt dry run would be real."""
+        for name, values in self.request.query_params.lists():
+            if name not in known:
+                raise Invalid(name, f"There is no such parameter. Use {', '.join(known)}.", "unknown")
+            if len(set(values)) > 1:
+                raise Invalid(name, "Give this parameter once.")
 
     def flag(self, name: str) -> bool:
         flags = Flags(data=self.request.query_params.dict())
@@ -73,10 +97,8 @@ class Creatable(Route):
 
     def create(self, request: Request) -> Response:
         if self.flag("dry_run"):
-            with transaction.atomic():
-                answer = self._create(dry_run=True)
-                transaction.set_rollback(True)
-            return Response(answer, headers={"Dry-Run": "true"})
+            with records.rehearsal():
+                return Response(self._create(dry_run=True), headers={"Dry-Run": "true"})
         if not (key := request.headers.get(idempotency.HEADER)):
             return Response(self._create(), status.HTTP_201_CREATED)
         asked = [request.path, request.data]
