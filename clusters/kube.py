@@ -183,7 +183,7 @@ class Kube:
         query: dict[str, Any],
         body: Any = None,
         content_type: str = "application/json",
-        read_seconds: int = READ_SECONDS,
+        read_seconds: int | None = None,
     ) -> urllib3.BaseHTTPResponse:
         headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": FIELD_MANAGER}
         if credential := self.configuration.get_api_key_with_prefix("BearerToken", alias="authorization"):
@@ -194,7 +194,7 @@ class Kube:
                 self.configuration.host + path + (f"?{urlencode(query)}" if query else ""),
                 body=None if body is None else msgspec.json.encode(body),
                 headers=headers,
-                timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=read_seconds),
+                timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=read_seconds or READ_SECONDS),
                 retries=False,
                 preload_content=False,
             )

@@ -32,7 +32,9 @@ class ApiClient:
         url = f"/api/v1/{path.strip('/')}/"
         # A refusal can roll back the transaction around it, which must not be the test's own.
         with transaction.atomic() if connection.in_atomic_block else nullcontext():
-            return self.http.generic(method, url, text, "application/json", query_params=query, headers=headers)
+            return self.http.generic(
+                method, url, text, "application/json", query_params=query, headers=headers
+            )
 
     def get(self, path, /, **query):
         return self.request("GET", path, query=query)

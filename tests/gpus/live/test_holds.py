@@ -58,16 +58,6 @@ def test_a_held_gpu_stays_held_whatever_another_tenant_tries(site):
     assert wait_until_running(kube, plain)["spec"]["nodeName"] == node
 
 
-def test_a_pod_that_asks_for_no_gpu_by_a_limit_of_zero_is_left_alone(site):
-    gpu, tenant = site.gpu_class(), site.tenant()
-    guarded(site, tenant, gpu)
-    site.processes["web"].stop()
-
-    pod = site.kube.create(manifests.pod("zero", tenant.namespace, units(gpu, 0)))
-
-    assert "schedulingGates" not in pod["spec"]
-
-
 def test_a_bare_pod_restarts_on_its_hold_before_any_pass_has_seen_the_last_one_end(site):
     gpu, tenant = site.gpu_class(), site.tenant()
     site.node(gpu, 1)

@@ -1,0 +1,194 @@
+"""`gpuplane cluster`, against a real API server."""
+
+import io
+import json
+import sys
+import threading
+
+import pytest
+import yaml
+from django.core.management import CommandError, call_command
+
+from clusters import account, connection, enrolment, names, namespaces
+from clusters import kube as adapter
+from clusters.kube import KubeError
+from clusters.models import Cluster, PassState
+from controlplane.processes.ports import free_port
+from controlplane.sandbox import manifests
+from controlplane.sandbox.kubevirt import definitions
+from gpus import classes, devices, offboarding, tenancy
+from gpus.passes import running
+from tenants.errors import Refusal
+from tests.clusters.conftest import leftovers
+from tests.clusters.test_flux import release
+from tests.live import wait_for
+
+GPU = "example.com/gpu"
+
+
+def run(*arguments):
+    printed = io.StringIO()
+    try:
+        call_command("cluster", *map(str, arguments), stdout=printed)
+    except CommandError as error:
+        return f"{printed.getvalue()}FAILED: {error}"
+    return printed.getvalue()
+
+
+def run_pass(cluster):
+    cluster.feeds.update(fresh_until="2000-01-01T00:00Z")
+    running.run(cluster.pk)
+    assert PassState.objects.get().error == ""
+
+
+@pytest.fixture
+def gpu(db):
+    return classes.create(
+        name="l40s", vendor="n", model="m", mode="container", resource_name=GPU, actor="test"
+    )
+
+
+@pytest.fixture
+def tenant(cluster, namespace):
+    tenant = tenancy.create_tenant(name="acme", actor="test")
+    namespaces.assign(tenant, cluster, namespace, actor="test")
+    return tenant
+
+
+def test_add_runs_an_exec_plugin_and_stores_only_the_service_accounts_credentials(
+    cluster, control_plane, tmp_path
+):
+    config = yaml.safe_load(control_plane.kubeconfig.read_text())
+    admin_token = config["users"][0]["user"]["token"]
+    version = "client.authentication.k8s.io/v1"
+    answer = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": admin_token}})
+    plugin = {"apiVersion": version, "command": sys.executable, "args": ["-c", f"print({answer!r})"]}
+    config["users"][0]["user"] = {"exec": plugin}
+    (path := tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
+    Cluster.objects.update(credentials=None)
+
+    assert "as system:serviceaccount:kube-system:gpuplane-agent" in run("add", "east", "--kubeconfig", path)
+
+    stored = Cluster.objects.get()
+    token = connection.credentials_of(stored).token
+    assert admin_token not in stored.credentials.open()
+    assert token not in stored.credentials.ciphertext
+    with pytest.raises(KubeError, match="forbidden"):
+        connection.connect(stored).list(adapter.SECRETS, "kube-system")
+    assert "already enrolled as east" in run("add", "twin", "--kubeconfig", path)
+
+
+def test_bad_arguments_are_named_and_enrol_nothing(db, tmp_path):
+    assert "name: Use at most 63" in run("add", "East!")
+    assert "Can't use" in run("add", "east", "--kubeconfig", tmp_path / "missing")
+    assert "no cluster east" in run("check", "east")
+    assert not Cluster.objects.exists()
+
+
+def test_check_says_what_is_wrong_and_how_to_fix_it(cluster, tenant, gpu, kube, namespace, settings):
+    settings.GPUPLANE_ADMISSION_URL = f"https://127.0.0.1:{free_port()}"
+    kube.create(manifests.node("gpu-node", {GPU: 1, "amd.com/gpu": 2}))
+    kube.create(manifests.pod("ownerless", "default", {GPU: 8}))
+    kube.create(manifests.pod("exempt", "kube-system", {GPU: 1}))
+    spec = {
+        "driver": "gpu.example.com",
+        "nodeName": "gpu-node",
+        "pool": {"name": "p", "generation": 1, "resourceSliceCount": 1},
+    }
+    dra = kube.create(manifests.manifest("resource.k8s.io/v1", "ResourceSlice", "slice", spec=spec))
+
+    report = run("check", "east")
+
+    kube.delete(dra)
+    for words in (
+        "ok      version",
+        "ok      permissions",
+        f"error   webhook: The API server can't reach {settings.GPUPLANE_ADMISSION_URL}",
+        "No class covers amd.com/gpu (1 nodes).",
+        "Enforcing refuses new GPU pods in default",
+        f"no label forbids one in {namespace}",
+        "Pods in kube-system bypass the gate",
+        "The DRA driver gpu.example.com",
+        "default/ownerless can take a held GPU",
+        "holds need on gpu-node",
+        "FAILED: east has 1 error",
+    ):
+        assert words in report
+    assert cluster.webhook_secret.open() not in report
+    assert not kube.list("ValidatingWebhookConfiguration")
+
+    kube.patch(
+        {"kind": "ClusterRole", "metadata": {"name": account.NAME}}, [{"op": "remove", "path": "/rules/1"}]
+    )
+    wait_for(lambda: "may not create events, create pods/eviction" in run("check", "east"))
+
+
+def test_check_is_content_when_the_api_server_reaches_a_running_gpuplane(product):
+    assert "ok      webhook" in product.manage("cluster", "check", "sandbox")
+
+
+def test_observing_writes_nothing_to_the_cluster(cluster, tenant, gpu, kube):
+    kube.create(manifests.node("n1", {GPU: 2}))
+    waiting = namespaces.assign(tenant, cluster, "not-made-yet", actor="test")
+    before = leftovers(kube)
+
+    run_pass(cluster)
+
+    assert (gpu.statuses.get().free, leftovers(kube)) == (2, before)
+    assert not kube.get("Namespace", waiting.name)
+
+
+@pytest.mark.parametrize("way_out", ["observe", "remove"])
+def test_leaving_needs_confirmation_while_there_are_holds_and_opens_the_gates(
+    cluster, tenant, gpu, kube, namespace, way_out
+):
+    gates = [{"name": names.GATE}, {"name": "example.com/other"}]
+    gated = kube.create(manifests.pod("gated", namespace, {GPU: 1}, schedulingGates=gates))
+    account_only = leftovers(kube)
+    offboarding.update(cluster, {"mode": "enforce"}, actor="test")
+    devices.order(tenant, cluster, gpu, "hold", 1, actor="test")
+    run_pass(cluster)
+    assert len(leftovers(kube)) == len(account_only) + 8
+
+    if way_out == "observe":
+        with pytest.raises(Refusal, match="1 held device"):
+            offboarding.update(cluster, {"mode": "observe"}, actor="test")
+        offboarding.update(cluster, {"mode": "observe"}, actor="test", confirmed=True)
+        run_pass(cluster)
+        assert leftovers(kube) == account_only
+    else:
+        assert "--confirm" in run("remove", "east")
+        assert run("remove", "east", "--confirm") == "Removed east.\n"
+        wait_for(lambda: not leftovers(kube))
+
+    assert kube.refresh(gated)["spec"]["schedulingGates"] == gates[1:]
+    assert kube.get("Namespace", namespace)
+
+
+def test_a_cluster_that_is_out_of_reach_is_removed_only_by_force(db):
+    dead = enrolment.add("dead", actor="test")
+    dead.credentials = connection.Credentials(server=f"https://127.0.0.1:{free_port()}", token="t").sealed()
+    dead.save()
+
+    assert "error   reachability: No answer" in run("check", "dead")
+    assert "remove it by force" in run("remove", "dead")
+    assert run("remove", "dead", "--force") == "Removed dead.\n"
+
+
+def test_wait_release_waits_for_an_absent_release_and_succeeds_once_it_is_ready(cluster, kube, namespace):
+    wait = ("wait-release", "east", namespace, "vm", "--timeout")
+    assert "Timed out after 0 s: it doesn't exist yet" in run(*wait, "0")
+
+    definition = kube.create(definitions.definition("helm.toolkit.fluxcd.io/v2", "HelmRelease", []))
+    wait_for(lambda: kube.refresh(definition)["status"]["acceptedNames"]["kind"])
+    manifest = release() | {
+        "apiVersion": "helm.toolkit.fluxcd.io/v2",
+        "kind": "HelmRelease",
+        "metadata": {"name": "vm"},
+    }
+    path = f"/apis/helm.toolkit.fluxcd.io/v2/namespaces/{namespace}/helmreleases"
+    arrival = threading.Timer(0.5, kube.request, ["POST", path, manifest])
+    arrival.start()
+
+    assert "is Ready" in run(*wait, "1m")
+    arrival.join()

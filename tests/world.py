@@ -1,0 +1,268 @@
+"""The ledger, admission and the planner at work in this process, on a clock that the test moves.
+
+There is no cluster here: a test writes into the mirror what the watcher would have seen.
+"""
+
+import base64
+import copy
+import itertools
+import json
+import uuid
+from datetime import UTC, datetime, timedelta
+
+import jsonpatch
+import pytest
+from django.utils import timezone
+from msgspec.structs import replace
+
+from clusters import enrolment, facts, names, namespaces, reading
+from clusters.leases import Lease
+from clusters.mirror import KINDS, kind_of, store
+from controlplane.sandbox import manifests
+from gpus import classes, devices, planner, tenancy
+from gpus.admission import wsgi
+from gpus.models import GPUDevice, Workload
+from gpus.passes import committing, judging
+from gpus.passes.loading import Loader
+from gpus.planner.snapshot import key_of
+
+ACTOR = "test"
+FACTS = {
+    "Node": facts.Node,
+    "Pod": facts.Pod,
+    "VirtualMachine": facts.Vm,
+    "VirtualMachineInstance": facts.Vmi,
+    "PersistentVolume": facts.Volume,
+    "PersistentVolumeClaim": facts.VolumeClaim,
+    "StorageClass": facts.StorageClass,
+    "KubeVirt": facts.KubeVirt,
+}
+WEBHOOKS = {"Pod": "pods", "VirtualMachineInstance": "vmis", "VirtualMachine": "vms"}
+
+
+class Refused(Exception):
+    pass
+
+
+class Clock:
+    def __init__(self, monkeypatch):
+        self.now = datetime(2026, 1, 30, 12, tzinfo=UTC)
+        frozen = type("Frozen", (datetime,), {"now": staticmethod(lambda tz=None: self.now)})
+        monkeypatch.setattr(timezone, "datetime", frozen)
+
+    @property
+    def stamp(self):
+        return self.now.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+@pytest.fixture
+def world(db, monkeypatch):
+    return World(Clock(monkeypatch))
+
+
+class World:
+    def __init__(self, clock):
+        self.clock = clock
+        self.cluster = enrolment.add("east", mode="enforce", actor=ACTOR)
+        self.lease = Lease.take(self.cluster.pk)
+        self.versions = itertools.count(1)
+        self.objects = {}
+        self.last_pass_at = None
+        for kind in KINDS:
+            self.serve(kind.facts)
+        self.restart()
+        self.tenant = self.add_tenant("acme")
+
+    def wait(self, seconds):
+        self.clock.now += timedelta(seconds=seconds)
+
+    def restart(self):
+        """Forget everything that isn't in the database."""
+        self.loader = Loader(self.cluster)
+
+    # What the hoster and the tenants do.
+
+    def add_tenant(self, name, **fields):
+        tenant = tenancy.create_tenant(name=name, actor=ACTOR, **fields)
+        namespaces.assign(tenant, self.cluster, name, actor=ACTOR)
+        return tenant
+
+    def gpu_class(self, name="l40s", mode="container", **fields):
+        self.wait(1)
+        usual = {"vendor": "nvidia", "model": name, "resource_name": f"example.com/{name}"}
+        return classes.create(name=name, mode=mode, actor=ACTOR, **usual | fields)
+
+    def quota(self, limit, gpu_class=None, tenant=None):
+        return tenancy.create_quota(tenant or self.tenant, gpu_class, limit, actor=ACTOR)
+
+    def order(self, gpu_class, count=1, name="hold", tenant=None, **fields):
+        self.wait(0.001)
+        return devices.order(
+            tenant or self.tenant, self.cluster, gpu_class, name, count, actor=ACTOR, **fields
+        )
+
+    def hold(self, *args, **fields):
+        device = self.order(*args, **fields)
+        self.run_pass()
+        assert self.fresh(device).phase == "Bound", device.message
+        return device
+
+    def release(self, device):
+        devices.release(device, actor=ACTOR)
+
+    # What happens in the cluster.
+
+    def serve(self, facts_type, served=True):
+        found = [reading.read(facts_type, o) for o in self.objects.values() if FACTS[o["kind"]] is facts_type]
+        listing = store.Listing(next(self.versions), found, set(), self.clock.now, served)
+        store.apply_listing(self.cluster.pk, kind_of(facts_type), listing, timedelta(days=999))
+
+    def see(self, obj, gone=False):
+        obj["metadata"].setdefault("uid", str(uuid.UUID(int=next(self.versions))))
+        obj["metadata"].setdefault("creationTimestamp", self.clock.stamp)
+        self.objects[obj["metadata"]["uid"]] = obj
+        if gone:
+            del self.objects[obj["metadata"]["uid"]]
+        seen = replace(reading.read(FACTS[obj["kind"]], obj), gone=gone)
+        store.apply_changes(self.cluster.pk, kind_of(type(seen)), [store.Change(next(self.versions), seen)])
+        return obj
+
+    def remove(self, *objects):
+        for obj in objects:
+            self.see(obj, gone=True)
+
+    def node(self, name, gpu_class, gpus, **options):
+        return self.see(manifests.node(name, {gpu_class.resource_name: gpus}, **options))
+
+    def advertise(self, node, gpu_class, gpus):
+        node["status"]["allocatable"][gpu_class.resource_name] = str(gpus)
+        self.see(node)
+
+    def set_ready(self, node, ready):
+        node["status"] |= manifests.readiness(ready)["status"]
+        self.see(node)
+
+    def admit(self, obj, user="someone", old=None, dry_run=False):
+        """Through the webhook, but not into the mirror. Returns the object as the API server would store it."""
+        self.wait(0.001)
+        obj = copy.deepcopy(obj)
+        if obj["kind"] == names.VM:
+            obj["metadata"].setdefault("uid", str(uuid.UUID(int=next(self.versions))))
+            obj["metadata"]["generation"] = old["metadata"]["generation"] + 1 if old else 1
+        request = {
+            "uid": "review",
+            "namespace": obj["metadata"]["namespace"],
+            "object": copy.deepcopy(obj),
+            "oldObject": old,
+            "dryRun": dry_run,
+            "userInfo": {"username": user},
+        }
+        self.cluster.refresh_from_db()
+        response = wsgi.respond(self.cluster, WEBHOOKS[obj["kind"]], request)
+        if not response["allowed"]:
+            raise Refused(response["status"]["message"])
+        return jsonpatch.apply_patch(obj, json.loads(base64.b64decode(response.get("patch", "W10="))))
+
+    def create(self, obj, **options):
+        return self.see(self.admit(obj, **options))
+
+    def launcher(self, vmi, **metadata):
+        meta, spec = vmi["metadata"], vmi["spec"]
+        seen = reading.read(facts.Vmi, vmi)
+        pod = manifests.pod(
+            f"virt-launcher-{meta['name']}-{next(self.versions)}",
+            meta["namespace"],
+            seen.requests,
+            annotations=meta["annotations"] | metadata.get("annotations", {}),
+            labels=dict([names.LAUNCHER_LABEL]) | metadata.get("labels", {}),
+            volumes=[volume for volume in spec["volumes"] if "persistentVolumeClaim" in volume],
+        )
+        return self.create(
+            owned(pod, names.VMI, meta["name"], meta["uid"]), user=self.cluster.kubevirt_controller
+        )
+
+    def start(self, obj):
+        """Creates a pod, or a VMI and its launcher, and lets passes run. Returns the object and its pod."""
+        obj = self.create(obj)
+        pod = obj if obj["kind"] == "Pod" else self.launcher(obj)
+        self.settle()
+        return obj, pod
+
+    def finish(self, *objects, phase="Succeeded"):
+        for obj in objects:
+            obj["status"] = obj.get("status", {}) | {"phase": phase}
+            self.see(obj)
+
+    def bind(self, pod, node):
+        pod["spec"] |= {"nodeName": node, "schedulingGates": []}
+        scheduled = {"type": "PodScheduled", "status": "True", "lastTransitionTime": self.clock.stamp}
+        pod["status"] = {"phase": "Running", "conditions": [scheduled]}
+        return self.see(pod)
+
+    # What gpuplane does.
+
+    def decide(self):
+        snapshot = self.loader.refresh()
+        snapshot.last_pass_at = self.last_pass_at
+        return planner.decide(snapshot, self.clock.now)
+
+    def run_pass(self):
+        """The ledger's half of a pass. Returns the plan, whose writes to the cluster are left undone."""
+        plan = committing.commit(self.loader, self.lease, self.decide(), self.decide)
+        if plan.unjudged:
+            plan.after.verdicts = judging.judge(self.cluster, self.lease, plan.after.offers, plan.unjudged)
+            plan.after.changed.update(map(key_of, plan.unjudged))
+            plan = committing.commit(self.loader, self.lease, self.decide(), self.decide)
+        classes.purge()
+        self.last_pass_at = self.clock.now
+        return plan
+
+    def settle(self):
+        """Passes, with every pinned pod bound in between, until no more are."""
+        while pins := self.run_pass().pins:
+            for pod, attachment in pins:
+                self.bind(self.objects[pod.uid], attachment.node)
+
+    # What can be seen.
+
+    def fresh(self, row):
+        """The row, read again, or None if it is gone."""
+        if not type(row).objects.filter(pk=row.pk).exists():
+            return None
+        row.refresh_from_db()
+        return row
+
+    def on_demand(self):
+        return list(GPUDevice.objects.filter(type="on_demand").order_by("created_at"))
+
+    def workload(self, name):
+        return Workload.objects.filter(name=name).first()
+
+    def status(self, gpu_class):
+        self.run_pass()
+        return gpu_class.statuses.get()
+
+
+def owned(obj, kind, name="owner", uid="owner-uid"):
+    obj["metadata"]["ownerReferences"] = [{"kind": kind, "name": name, "uid": uid, "controller": True}]
+    return obj
+
+
+def _asking(ask):
+    """A held device, an annotation such as "l40s=2", or {class: count} to name the resource directly."""
+    if isinstance(ask, GPUDevice):
+        return None, {names.DEVICES: ask.name}
+    if isinstance(ask, str):
+        return None, {names.GPUS: ask}
+    return {gpu_class.resource_name: count for gpu_class, count in ask.items()}, {}
+
+
+def _builder(build):
+    def built(name, ask, namespace="acme", annotations=None, **options):
+        gpus, ours = _asking(ask)
+        return build(name, namespace, gpus, annotations=ours | (annotations or {}), **options)
+
+    return built
+
+
+pod, vmi, vm = _builder(manifests.pod), _builder(manifests.vmi), _builder(manifests.vm)
