@@ -10,6 +10,7 @@ from clusters.leases import Lease
 from gpus import ledger, metering, models
 from gpus.passes.loading import MODELS, Loader
 from gpus.planner import records
+from gpus.planner.capacity import state_of
 from gpus.planner.plan import Note, Plan
 from gpus.planner.records import Record
 from tenants import events
@@ -34,8 +35,12 @@ def commit(loader: Loader, lease: Lease, plan: Plan, decide_again: Callable[[], 
 
 
 def _is_overtaken(plan: Plan, unread: dict[str, set[str]]) -> bool:
-    # A drain or a retirement changes a node's row, and so does every placement on that node.
-    return any(str(row_id) in unread.get(MODELS[kind].__name__, ()) for kind, row_id, _ in plan.changes())
+    """Whether a row that the plan writes, or a node that it places on, was written since it was read."""
+    changes = plan.changes() if unread else []
+    relied_on = {(kind, row_id) for kind, row_id, _ in changes}
+    nodes = {row.node for _, _, row in changes if isinstance(row, records.Device | records.Attachment)}
+    relied_on |= {(records.NodeState, state_of(plan.before, node).id) for node in nodes}
+    return any(str(row_id) in unread.get(MODELS[kind].__name__, ()) for kind, row_id in relied_on)
 
 
 def _write_rows(edit: ledger.Edit, cluster_id: UUID, plan: Plan) -> None:

@@ -75,7 +75,7 @@ def _look_for(plan: Plan, attachment: Attachment) -> Attachment | None:
 def _track(plan: Plan, attachment: Attachment) -> None:
     view = plan.after
     subject, pods = view.subject(attachment), view.pods_of(attachment)
-    parts: list[Facts] = [*filter(None, [subject]), *pods]
+    parts: list[Facts] = [*pods, subject] if isinstance(subject, Vmi) else [*pods]
     doubts = [part for part in parts if part.unconfirmed]
     if subject is None:
         kind = Pod if attachment.kind == names.POD else Vmi

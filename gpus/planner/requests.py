@@ -42,7 +42,7 @@ def waiting(view: Snapshot) -> tuple[list[Request], dict[str, Wait]]:
     for attachment in view.attachments.where("unpinned"):
         if not attachment.uid:
             continue
-        devices = tuple(view.devices.where("attachment", attachment.id))
+        devices = tuple(sorted(view.devices.where("attachment", attachment.id), key=lambda device: device.id))
         pods = [pod for pod in view.pods_of(attachment) if pod.is_live and not pod.terminating]
         subject = view.subject(attachment)
         if _has_predecessor(view, attachment):
