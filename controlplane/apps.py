@@ -1,6 +1,7 @@
 from importlib import import_module
 
 from django.apps import AppConfig
+from django.db.models.signals import post_migrate
 
 
 class ControlPlaneConfig(AppConfig):
@@ -10,3 +11,4 @@ class ControlPlaneConfig(AppConfig):
     def ready(self) -> None:
         # Every process can then send a nudge.
         import_module("controlplane.celery")
+        post_migrate.connect(import_module("controlplane.console.groups").ensure, sender=self)

@@ -7,6 +7,7 @@ from controlplane import health
 from controlplane.api import fallback
 from controlplane.api.router import router
 from controlplane.api.tenants import Me
+from controlplane.metrics.endpoint import scrape
 
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
@@ -16,6 +17,7 @@ urlpatterns = [
     re_path("^api/v1/", fallback.not_found),
     path("api/schema/", SpectacularAPIView.as_view(), name="schema"),
     path("api/docs/", SpectacularSwaggerView.as_view(url_name="schema"), name="docs"),
+    path("metrics", scrape, name="metrics"),
     path("healthz", health.alive),
     path("readyz", health.ready),
 ]

@@ -349,3 +349,15 @@ class Avoidance(LedgerRow):
 
     def __str__(self) -> str:
         return self.node
+
+
+class PlacementTime(models.Model):
+    """One bucket of a cluster's histogram. See `gpus.placement_times`."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
+    bucket = models.PositiveSmallIntegerField()
+    count = models.PositiveBigIntegerField()
+    seconds = models.FloatField()
+
+    def __str__(self) -> str:
+        return f"Bucket {self.bucket}"

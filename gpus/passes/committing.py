@@ -7,7 +7,7 @@ from uuid import UUID
 from msgspec.structs import asdict
 
 from clusters.leases import Lease
-from gpus import ledger, metering, models
+from gpus import ledger, metering, models, placement_times
 from gpus.passes.loading import MODELS, Loader
 from gpus.planner import records
 from gpus.planner.capacity import state_of
@@ -29,6 +29,7 @@ def commit(loader: Loader, lease: Lease, plan: Plan, decide_again: Callable[[], 
             plan = decide_again()
         _write_rows(edit, loader.cluster.pk, plan)
         metering.apply(loader.cluster.name, plan.ticks)
+        placement_times.record(loader.cluster.pk, plan)
         Event.objects.bulk_create(map(_event, plan.notes), batch_size=500)
     loader.advance(plan.after, edit.entry)
     return plan

@@ -1,0 +1,1 @@
+"""Prometheus metrics. Celery's processes export nothing, so what they do is read from the database."""
