@@ -1,4 +1,3 @@
-from django.contrib import admin
 from django.urls import include, path, re_path
 from django.views.generic import RedirectView
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
@@ -7,11 +6,12 @@ from controlplane import health
 from controlplane.api import fallback
 from controlplane.api.router import router
 from controlplane.api.tenants import Me
+from controlplane.console.site import site
 from controlplane.metrics.endpoint import scrape
 
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
-    path("admin/", admin.site.urls),
+    path("admin/", site.urls),
     path("api/v1/me/", Me.as_view(), name="me"),
     path("api/v1/", include(router.urls)),
     re_path("^api/v1/", fallback.not_found),

@@ -1,0 +1,117 @@
+"""How a list shows its rows, and narrows them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from django.contrib.admin import SimpleListFilter
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.core.exceptions import ValidationError
+from django.db.models import Model, Q, QuerySet
+from django.http import HttpRequest
+
+from clusters.models import Cluster
+from controlplane.console.viewer import Viewer
+from gpus.models import GPUClass
+
+Choices = Callable[[Viewer], Iterable[Any]]
+
+
+@dataclass(frozen=True)
+class Column:
+    """`value` is a field, which may be a dotted path, or a function of the row."""
+
+    short_description: str
+    value: str | Callable[[Any], Any]
+    order: str = ""
+    # It tells of nodes or of other tenants.
+    fleet_only: bool = False
+
+    @property
+    def __name__(self) -> str:
+        return self.short_description.lower().replace(" ", "_")
+
+    @property
+    def admin_order_field(self) -> str | None:
+        return self.order or None
+
+    def __call__(self, row: Any) -> Any:
+        if callable(self.value):
+            return self.value(row)
+        for name in self.value.split("."):
+            row = getattr(row, name, None)
+        return row
+
+
+def itself(title: str = "Name", order: str = "name") -> Column:
+    return Column(title, lambda row: row, order)
+
+
+def sortable(title: str, field: str) -> Column:
+    return Column(title, field, field)
+
+
+TENANT = Column("Tenant", "tenant", "tenant__name")
+CLUSTER = Column("Cluster", "cluster", "cluster__name")
+GPU_CLASS = Column("Class", "gpu_class", "gpu_class__name")
+
+
+class Filter(SimpleListFilter):
+    """Made by `by`. Without choices it has no menu, and only links set it."""
+
+    match: Callable[[str], Q]
+    offered: Choices
+    fleet_only: bool
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        choices = type(self).offered(Viewer.of(request))
+        return [choice if isinstance(choice, tuple) else (str(choice), str(choice)) for choice in choices]
+
+    def has_output(self) -> bool:
+        # The stock filter is skipped when it has no choices, which would show every row.
+        return True
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if not (value := self.value()):
+            return queryset
+        if not value.isprintable():
+            raise IncorrectLookupParameters
+        try:
+            return queryset.filter(type(self).match(value))
+        except (ValidationError, KeyError, ValueError, OverflowError) as error:
+            raise IncorrectLookupParameters from error
+
+    @property
+    def chosen(self) -> str | None:
+        return {str(key): label for key, label in self.lookup_choices}.get(self.value() or "", self.value())
+
+
+def by(
+    title: str,
+    match: str | Callable[[str], Q],
+    choices: Choices | Iterable[Any] = (),
+    fleet_only: bool = False,
+) -> type[Filter]:
+    """The query parameter is the title in lower case."""
+    listed = None if callable(choices) and not isinstance(choices, type) else list(choices)  # type: ignore[arg-type]
+    attributes = {
+        "title": title,
+        "parameter_name": title.lower().replace(" ", "_"),
+        "match": match if callable(match) else lambda value: Q(**{match: value}),
+        "offered": choices if listed is None else lambda _: listed,
+        "fleet_only": fleet_only,
+    }
+    return type(f"By{title}", (Filter,), attributes)
+
+
+def by_case(title: str, cases: dict[str, Q]) -> type[Filter]:
+    return by(title, cases.__getitem__, list(cases))
+
+
+def names_of(model: type[Model]) -> Choices:
+    return lambda _: model._default_manager.order_by("name").values_list("name", flat=True)
+
+
+BY_TENANT = by("Tenant", "tenant__name", lambda viewer: viewer.tenants.values_list("name", flat=True))
+BY_CLUSTER = by("Cluster", "cluster__name", names_of(Cluster))
+BY_CLASS = by("Class", "gpu_class__name", names_of(GPUClass))

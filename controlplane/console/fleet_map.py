@@ -1,0 +1,136 @@
+"""The fleet map: each node as a row of cells, one for each GPU."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+from uuid import UUID
+
+from django.core.paginator import Paginator
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest
+
+from clusters.models import Cluster
+from controlplane.console import widgets
+from controlplane.console.widgets import STATES, url_of
+from gpus.models import GPUClass, GPUDevice, Node
+from gpus.terms import Phase, gpus
+from tenants.models import Tenant
+
+NODES_A_PAGE = 240
+# A time-sliced node can advertise thousands of units.
+MOST_CELLS = 64
+FILTERS = {"cluster": Cluster, "class": GPUClass, "tenant": Tenant}
+CASES = {
+    "Ready": Q(ready=True, cordoned=False, short_since=None),
+    "NotReady": Q(ready=False),
+    "Cordoned": Q(cordoned=True),
+    "Draining": Q(draining_since__isnull=False),
+    "Short": Q(ready=True, short_since__isnull=False),
+}
+
+
+@dataclass(frozen=True)
+class Block:
+    """Neighbouring cells that belong together: one device's, or all the free ones."""
+
+    state: str
+    count: int
+    said: str
+    href: str = ""
+    mark: str = ""
+    is_dimmed: bool = False
+
+    @property
+    def cells(self) -> range:
+        return range(min(self.count, MOST_CELLS))
+
+    @property
+    def hidden(self) -> int:
+        return self.count - len(self.cells)
+
+
+def state_of(node: Node) -> str:
+    if not node.ready:
+        return "NotReady"
+    if node.cordoned:
+        return "Draining" if node.draining_since else "Cordoned"
+    return "Short" if node.short_since else "Ready"
+
+
+def context(request: HttpRequest) -> dict[str, Any]:
+    chosen = {key: request.GET.get(key, "").replace("\0", "").strip() for key in (*FILTERS, "status", "q")}
+    pages = Paginator(_matching(chosen), NODES_A_PAGE).get_page(request.GET.get("p"))
+    choices = {key: list(model.objects.values_list("name", flat=True)) for key, model in FILTERS.items()}
+    drawn = draw(list(pages), chosen["class"], chosen["tenant"])
+    return {
+        "title": "Fleet map",
+        "selects": [(key, names, chosen[key]) for key, names in (choices | {"status": list(CASES)}).items()],
+        "search": chosen["q"],
+        "is_narrowed": any(chosen.values()),
+        "pages": pages,
+        "groups": [(key, list(rows)) for key, rows in groupby(drawn, lambda row: row["node"].cluster.name)],
+    }
+
+
+def draw(nodes: Sequence[Node], gpu_class: str = "", tenant: str = "") -> list[dict[str, Any]]:
+    """With a `tenant`, all that isn't theirs is dimmed."""
+    devices: dict[tuple[UUID, str, str], list[GPUDevice]] = defaultdict(list)
+    found = GPUDevice.objects.filter(
+        cluster__in={node.cluster_id for node in nodes}, node__in=[node.name for node in nodes]
+    )
+    for device in found.select_related("tenant", "gpu_class", "attachment").order_by("tenant__name", "pk"):
+        devices[device.cluster_id, device.node, device.gpu_class.name].append(device)
+    return [
+        {
+            "node": node,
+            "href": url_of(node),
+            "badge": "" if state_of(node) == "Ready" else widgets.badge(state_of(node)),
+            "classes": [
+                (name, list(_blocks(name, tally, devices[node.cluster_id, node.name, name], tenant)))
+                for name, tally in sorted(node.gpus.items())
+                if gpu_class in ("", name)
+            ],
+        }
+        for node in nodes
+    ]
+
+
+def _matching(chosen: dict[str, str]) -> QuerySet[Node]:
+    nodes = Node.objects.exclude(gpus={}).filter(
+        CASES.get(chosen["status"], Q()), name__icontains=chosen["q"]
+    )
+    if chosen["cluster"]:
+        nodes = nodes.filter(cluster__name=chosen["cluster"])
+    if chosen["class"]:
+        is_known = GPUClass.objects.filter(name=chosen["class"]).exists()
+        nodes = nodes.filter(gpus__has_key=chosen["class"]) if is_known else nodes.none()
+    if chosen["tenant"]:
+        theirs = GPUDevice.objects.filter(tenant__name=chosen["tenant"])
+        if chosen["class"]:
+            theirs = theirs.filter(gpu_class__name=chosen["class"])
+        within = Q(pk=None)
+        for cluster_id in Cluster.objects.values_list("pk", flat=True):
+            within |= Q(cluster=cluster_id, name__in=theirs.filter(cluster=cluster_id).values("node"))
+        nodes = nodes.filter(within)
+    return nodes.select_related("cluster").order_by("cluster__name", "name")
+
+
+def _blocks(gpu_class: str, tally: dict[str, int], devices: list[GPUDevice], tenant: str) -> Iterator[Block]:
+    lost = 0
+    for device in devices:
+        state = "in_use" if device.attachment_id else "held_idle"
+        use = f"in use by {device.attachment}" if device.attachment_id else "held idle"
+        if device.phase == Phase.LOST:
+            state, use, lost = "lost", "lost", lost + device.count
+        owner = device.tenant.name
+        said = f"{owner}: {device}, {gpus(device.count, gpu_class)}, {use}"
+        yield Block(state, device.count, said, url_of(device), owner[:2], tenant not in ("", owner))
+    # What a Lost device is owed is drawn as that device.
+    rest = tally | {"unavailable": max(0, tally["unavailable"] - lost)}
+    for state in ("used_by_others", "unavailable", "free"):
+        if count := rest[state]:
+            yield Block(
+                state, count, f"{gpus(count, gpu_class)}, {STATES[state].lower()}", is_dimmed=bool(tenant)
+            )

@@ -1,0 +1,165 @@
+from collections.abc import Callable
+from typing import Any
+
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+
+from controlplane.console import discovery, widgets
+from controlplane.console.actions import Action, Add, Delete, Edit, Values
+from controlplane.console.columns import Column, by, by_case, itself
+from controlplane.console.resource import Resource
+from controlplane.console.widgets import Panel, Table, badge, url
+from gpus import classes
+from gpus.models import ClassStatus, GPUClass, GPUDevice, Price, choices
+from gpus.terms import ClassMode
+
+CHANGEABLE = (
+    *("resource_name", "price_per_gpu_hour", "memory_mib", "max_count", "cpu_per_gpu", "memory_per_gpu"),
+    *("node_selector", "tolerations"),
+)
+
+
+def capacity_panel(page: Resource[Any], request: HttpRequest, found: QuerySet[ClassStatus], of: str) -> Panel:
+    rows = [
+        [
+            page.display(request, getattr(s, of)),
+            widgets.capacity(vars(s)),
+            s.allocatable,
+            s.free,
+            s.max_free_per_node,
+        ]
+        for s in found.select_related(of).order_by(f"{of}__name")
+    ]
+    headers = ["Cluster" if of == "cluster" else "Class", "Capacity", "GPUs", "Free", "Largest free block"]
+    table = Table(headers, rows, "It takes a cluster, a class and one pass to know.")
+    return Panel("Capacity", table, footer=widgets.part("legend") if rows else "")
+
+
+class AddClass(Add[GPUClass]):
+    label = "Add a class"
+    asks = (*classes.FIXED, *CHANGEABLE)
+
+    def effect(self) -> list[str]:
+        return [
+            "It is offered on every cluster. Its name, vendor, model, mode and profile can't change later."
+        ]
+
+    def perform(self, values: Values) -> GPUClass:
+        return classes.create(actor=self.actor, **{k: v for k, v in values.items() if v is not None})
+
+
+class EditClass(Edit[GPUClass]):
+    asks = CHANGEABLE
+
+    def perform(self, values: Values) -> GPUClass:
+        return classes.update(self.row, values, actor=self.actor)
+
+
+class SetPrice(Action[GPUClass]):
+    verb, label, done = "price", "Set price", "The new price applies from now."
+    asks = ("price_per_gpu_hour",)
+
+    def is_permitted(self) -> bool:
+        return self.viewer.sees_fleet and self.viewer.has("change", Price)
+
+    def effect(self) -> list[str]:
+        running = self.row.devices.exclude(metered=None).exclude(tenant__prices__gpu_class=self.row).count()
+        return [
+            f"It applies from now, also to the {running} device(s) that pay the list price. The past stays."
+        ]
+
+    def perform(self, values: Values) -> GPUClass:
+        return classes.update(self.row, values, actor=self.actor)
+
+
+class Withdraw(Delete[GPUClass]):
+    label, done = "Withdraw", "Withdrawn. It goes with its last device."
+
+    def is_offered(self) -> bool:
+        return not self.row.deleted_at
+
+    def effect(self) -> list[str]:
+        return [
+            "It takes no new orders, and orders that have no node yet are cancelled.",
+            f"It stays until the last of its {self.row.devices.count()} device(s) is gone.",
+        ]
+
+    def perform(self, values: Values) -> None:
+        classes.delete(self.row, actor=self.actor)
+
+
+def status_of(gpu_class: GPUClass) -> str:
+    if gpu_class.deleted_at:
+        return badge("Withdrawn")
+    conditions = sorted({c["type"] for status in gpu_class.statuses.all() for c in status.conditions})
+    return widgets.together(badge(kind, "warn") for kind in conditions) or badge("Offered")
+
+
+class Classes(Resource[GPUClass]):
+    icon = "chip"
+    about = "What tenants can order: a kind of GPU, how it is handed over, and its price."
+    columns = (
+        itself(),
+        Column("Status", status_of),
+        Column("GPU", lambda c: f"{c.vendor} {c.model} {c.profile}", "model"),
+        Column("Mode", "mode", "mode"),
+        Column("Per GPU-hour", lambda c: widgets.price(c.price_per_gpu_hour), "price_per_gpu_hour"),
+        Column("Capacity", lambda c: widgets.capacity(widgets.add_up(map(vars, c.statuses.all())))),
+    )
+    details = (
+        Column("Resource name", lambda c: widgets.code(c.resource_name)),
+        Column("Memory", lambda c: c.memory_mib and f"{c.memory_mib:,} MiB"),
+        Column("Most per workload", "max_count"),
+        Column("CPU per GPU", "cpu_per_gpu"),
+        Column("Memory per GPU", "memory_per_gpu"),
+        Column("Node selector", "node_selector"),
+        Column("Tolerations", "tolerations"),
+    )
+    filters = (
+        by("Mode", "mode", choices(ClassMode)),
+        by_case("Status", {"Offered": Q(deleted_at=None), "Withdrawn": ~Q(deleted_at=None)}),
+    )
+    search_fields = ("name", "vendor", "model", "resource_name")
+    verbs = (AddClass, SetPrice, EditClass, Withdraw)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[GPUClass]:
+        return super().get_queryset(request).prefetch_related("statuses")
+
+    def status(self, row: GPUClass) -> str:
+        return status_of(row)
+
+    def tools(self, request: HttpRequest) -> list[tuple[str, str]]:
+        return [("Discover GPUs", url(GPUClass, "discover"))]
+
+    def more_views(self) -> dict[str, Callable[[HttpRequest], Any]]:
+        return {"discover": self.discover}
+
+    def discover(self, request: HttpRequest) -> HttpResponse:
+        context = {
+            "title": "Discover GPUs",
+            "found": discovery.proposals(),
+            "adding": AddClass(self, request),
+        }
+        return TemplateResponse(request, "admin/discover.html", self.context(request) | context)
+
+    def notices(self, request: HttpRequest, row: GPUClass) -> list[str]:
+        return [
+            widgets.notice(f"{condition['type']} in {status.cluster}.", condition["message"])
+            for status in row.statuses.select_related("cluster")
+            for condition in status.conditions
+        ]
+
+    def panels(self, request: HttpRequest, row: GPUClass) -> list[Panel | None]:
+        statuses = ClassStatus.objects.filter(gpu_class=row)
+        where = {"class": row}
+        return [
+            capacity_panel(self, request, statuses, "cluster"),
+            *(
+                Panel(f"Nodes that can't serve it in {status.cluster}", widgets.exclusions(status.exclusions))
+                for status in statuses.select_related("cluster")
+                if status.exclusions
+            ),
+            self.with_add(request, self.panel(request, GPUDevice, **where), GPUDevice, gpu_class=row.pk),
+            self.with_add(request, self.panel(request, Price, **where), Price, gpu_class=row.pk),
+        ]

@@ -1,0 +1,203 @@
+from typing import Any
+
+from django import forms
+from django.db.models import Count
+from django.http import HttpRequest
+
+from clusters import enrolment, kubeconfig, leases
+from clusters.models import Cluster, Health, Mode, Namespace
+from controlplane.console import attention, fields, widgets
+from controlplane.console.actions import Action, Add, Delete, Edit, Values
+from controlplane.console.columns import Column, by, itself
+from controlplane.console.pages.classes import capacity_panel
+from controlplane.console.resource import Resource
+from controlplane.console.widgets import Panel, Table, badge, url
+from gpus import diagnosis, offboarding
+from gpus.models import ClassStatus, GPUClass, Node
+
+SETTINGS = ("default_tenant", "exempt_namespaces", "admission_url", "schedulers", "kubevirt_controller")
+
+
+def kubeconfig_field() -> fields.Fields:
+    widget = fields.SecretArea({"rows": 10, "class": "code", "spellcheck": "false", "autocomplete": "off"})
+    said = "An administrator's, as printed by: kubectl config view --minify --flatten"
+    return {"kubeconfig": forms.CharField(widget=widget, help_text=said)}
+
+
+class Enrol(Add[Cluster]):
+    label, done = "Enrol a cluster", "Enrolled. Its nodes appear after the first pass."
+    asks = ("name", "mode")
+
+    def effect(self) -> list[str]:
+        return [
+            "gpuplane uses the kubeconfig once, to make its own limited service account. It is never stored."
+        ]
+
+    def fields(self) -> fields.Fields:
+        return super().fields() | kubeconfig_field()
+
+    def perform(self, values: Values) -> Cluster:
+        with kubeconfig.from_text(values["kubeconfig"]) as operator:
+            return enrolment.add(values["name"], mode=values["mode"], operator=operator, actor=self.actor)
+
+
+class EditCluster(Edit[Cluster]):
+    asks = SETTINGS
+
+    def perform(self, values: Values) -> Cluster:
+        return offboarding.update(self.row, values, actor=self.actor)
+
+
+class Renew(Action[Cluster]):
+    verb, label, done = "renew", "Renew credentials", "Its credentials are renewed."
+
+    def effect(self) -> list[str]:
+        return ["Brings the permissions of gpuplane's service account up to date, and stores its token."]
+
+    def fields(self) -> fields.Fields:
+        return kubeconfig_field()
+
+    def perform(self, values: Values) -> Cluster:
+        with kubeconfig.from_text(values["kubeconfig"]) as operator:
+            return enrolment.renew(self.row, operator=operator, actor=self.actor)
+
+
+class Reconcile(Action[Cluster]):
+    verb, label, done = "reconcile", "Reconcile now", "A full pass is on its way."
+    in_bulk = True
+
+    def effect(self) -> list[str]:
+        return ["Runs a full pass now: it places what waits, and repairs the webhooks and policies."]
+
+    def perform(self, values: Values) -> None:
+        leases.request_pass(self.row.pk, full=True)
+
+
+class Check(Action[Cluster]):
+    verb, label = "check", "Check"
+
+    def effect(self) -> list[str]:
+        return [
+            "Tests the connection, the permissions and the webhook, and looks for ways round a hold. "
+            "It installs a probe webhook for a few seconds, which matches nothing of yours."
+        ]
+
+    def perform(self, values: Values) -> object:
+        rows = [
+            [badge(found.level.title()), found.subject, widgets.remark(found.message)]
+            for found in diagnosis.check(self.row)
+        ]
+        return self.show(
+            "admin/result.html", panels=[Panel("Findings", Table(["Result", "Check", "Detail"], rows))]
+        )
+
+
+class SwitchMode(Action[Cluster]):
+    verb, label, done = "mode", "Switch mode", "Its mode is switched."
+
+    @property
+    def other(self) -> str:
+        return Mode.OBSERVE if self.row.is_enforced else Mode.ENFORCE
+
+    @property
+    def button(self) -> str:
+        return f"Switch to {self.other}"
+
+    def effect(self) -> list[str]:
+        if self.row.is_enforced:
+            holds = offboarding.holds_in(self.row)
+            return [
+                "In observe mode gpuplane removes its webhooks and policies, and places no new orders.",
+                widgets.notice(
+                    f"{holds} held device(s) lose their protection.", "Any pod can take their GPUs."
+                )
+                if holds
+                else "No tenant has a held device here.",
+            ]
+        owner = self.row.default_tenant
+        return [
+            "gpuplane installs its webhooks and policies. From then on each new GPU pod waits until gpuplane "
+            "has chosen its node. Running pods are left alone.",
+            f"A namespace that no tenant has counts as {owner}'s."
+            if owner
+            else "It has no default tenant, so new GPU pods are refused in a namespace that no tenant has.",
+        ]
+
+    def fields(self) -> fields.Fields:
+        # The form names the mode, so that sending it twice doesn't switch back.
+        return {"mode": forms.ChoiceField(choices=Mode.choices, initial=self.other, widget=forms.HiddenInput)}
+
+    def perform(self, values: Values) -> Cluster:
+        return offboarding.update(self.row, values, actor=self.actor, confirmed=True)
+
+
+class Remove(Delete[Cluster]):
+    label, done = "Remove", "Removed."
+
+    def effect(self) -> list[str]:
+        return [
+            "Removes gpuplane's webhooks, policies and service account from the cluster. Its workloads go on.",
+            f"{offboarding.holds_in(self.row)} held device(s) are released. Usage records stay.",
+        ]
+
+    def fields(self) -> fields.Fields:
+        return {"force": fields.tick("Force", "Forget it even if it can't be reached and cleaned up.")}
+
+    def perform(self, values: Values) -> None:
+        offboarding.remove(self.row, actor=self.actor, confirmed=True, force=values["force"])
+
+
+class Clusters(Resource[Cluster]):
+    icon = "cluster"
+    about = "The Kubernetes clusters whose GPUs you rent out."
+    related = ("passes", "default_tenant")
+    columns = (
+        itself(),
+        Column("Status", lambda cluster: badge(cluster.passes.health)),
+        Column("Mode", lambda cluster: badge(cluster.mode.title()), "mode"),
+        Column("Nodes", "node_count"),
+        Column("Capacity", lambda cluster: widgets.capacity(cluster.tally)),
+        Column("Last success", "passes.succeeded_at", "passes__succeeded_at"),
+    )
+    details = (
+        Column("Last pass took", lambda cluster: f"{cluster.passes.seconds * 1000:,.0f} ms"),
+        Column("Server", lambda cluster: widgets.code(cluster.server)),
+        Column("Connects as", lambda cluster: widgets.code(cluster.username)),
+        Column("Admission URL", lambda cluster: widgets.code(cluster.webhook_url)),
+        Column("Default tenant", "default_tenant"),
+        Column("Exempt namespaces", "exempt_namespaces"),
+        Column("Schedulers", "schedulers"),
+        Column("Enrolled", "created_at"),
+    )
+    filters = (by("Mode", "mode", Mode.choices),)
+    search_fields = ("name", "server")
+    verbs = (Enrol, Reconcile, Check, SwitchMode, EditCluster, Renew, Remove)
+
+    def prepare(self, rows: list[Any]) -> None:
+        statuses = list(ClassStatus.objects.filter(cluster__in=rows))
+        counts = dict(Node.objects.filter(cluster__in=rows).values_list("cluster").annotate(Count("pk")))
+        for cluster in rows:
+            cluster.tally = widgets.add_up(vars(s) for s in statuses if s.cluster_id == cluster.pk)
+            cluster.node_count = counts.get(cluster.pk, 0)
+
+    def status(self, row: Cluster) -> str:
+        return badge(row.passes.health)
+
+    def notices(self, request: HttpRequest, row: Cluster) -> list[str]:
+        if not row.credentials:
+            return [
+                widgets.notice("It has no credentials.", "Choose Renew credentials and paste a kubeconfig.")
+            ]
+        if row.passes.health in (Health.FAILING, Health.STALE):
+            return [widgets.notice("Passes aren't succeeding.", attention.trouble(row.passes), "bad")]
+        return []
+
+    def panels(self, request: HttpRequest, row: Cluster) -> list[Panel | None]:
+        capacity = capacity_panel(self, request, ClassStatus.objects.filter(cluster=row), "gpu_class")
+        if self.admin_site.may_see(request, GPUClass):
+            capacity.links.append(("Discover GPUs", url(GPUClass, "discover")))
+        return [
+            capacity,
+            self.panel(request, Node, cluster=row),
+            self.with_add(request, self.panel(request, Namespace, cluster=row), Namespace, cluster=row.pk),
+        ]

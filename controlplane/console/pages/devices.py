@@ -1,0 +1,217 @@
+from typing import Any
+
+from django import forms
+from django.core.validators import RegexValidator
+from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.http import HttpRequest
+
+from controlplane.console import fields, widgets
+from controlplane.console.actions import Action, Add, Edit, Values
+from controlplane.console.columns import (
+    BY_CLASS,
+    BY_CLUSTER,
+    BY_TENANT,
+    CLUSTER,
+    GPU_CLASS,
+    TENANT,
+    Column,
+    by,
+    by_case,
+    itself,
+    sortable,
+)
+from controlplane.console.resource import Resource
+from controlplane.console.viewer import Viewer
+from controlplane.console.widgets import Panel, badge
+from gpus import devices
+from gpus.models import GPUDevice, Node, UsageRecord, choices
+from gpus.terms import DeviceType, Phase, gpus
+from tenants.errors import Invalid
+from tenants.fields import DNS_LABEL
+
+MOST_DESTINATIONS = 200
+VM_NAME = RegexValidator(rf"^{DNS_LABEL}/[a-z0-9]([-.a-z0-9]*[a-z0-9])?\Z", "Write it as namespace/name.")
+
+
+def is_live_hold(device: GPUDevice) -> bool:
+    return device.type == DeviceType.HELD and not device.released_at
+
+
+class Order(Add[GPUDevice]):
+    label, done = "Order a device", "Ordered."
+    asks = ("tenant", "name", "gpu_class", "count", "cluster", "expires_at", "for_vm")
+    for_members = True
+
+    def effect(self) -> list[str]:
+        return [
+            "The GPUs are held on one node, and billed, until they are released. Without room, the order waits."
+        ]
+
+    def fields(self) -> fields.Fields:
+        found = super().fields()
+        cluster = found["cluster"]
+        assert isinstance(cluster, forms.ModelChoiceField)
+        cluster.required, cluster.empty_label = False, "The tenant's default"
+        found["count"].initial = 1
+        found["for_vm"].validators.append(VM_NAME)
+        return found
+
+    def perform(self, values: Values) -> GPUDevice:
+        if not (cluster := values.pop("cluster") or values["tenant"].default_cluster):
+            raise Invalid("cluster", f"{values['tenant']} has no default cluster yet. Choose one.")
+        return devices.order(cluster=cluster, actor=self.actor, **values)
+
+
+class SetExpiry(Edit[GPUDevice]):
+    label = "Set expiry"
+    asks = ("expires_at",)
+    for_members = True
+
+    def is_offered(self) -> bool:
+        return is_live_hold(self.row)
+
+    def effect(self) -> list[str]:
+        return ["It is released then, but never from under a running workload. Empty means never."]
+
+    def perform(self, values: Values) -> GPUDevice:
+        return devices.update(self.row, values, actor=self.actor)
+
+
+class Move(Action[GPUDevice]):
+    verb, label, done = "move", "Move", "The next pass moves it."
+
+    def is_offered(self) -> bool:
+        return is_live_hold(self.row) and self.row.phase == Phase.BOUND and not self.row.attachment_id
+
+    def effect(self) -> list[str]:
+        device, room = self.row, len(devices.destinations(self.row))
+        return [
+            f"{device.tenant}'s hold of {gpus(device.count, device.gpu_class)} leaves {device.node}, once it has "
+            f"another place. {room} other node(s) have enough free GPUs."
+        ]
+
+    def fields(self) -> fields.Fields:
+        names = [(name, name) for name in devices.destinations(self.row)[:MOST_DESTINATIONS]]
+        return {"node": forms.ChoiceField(choices=[("", "Wherever it fits best"), *names], required=False)}
+
+    def perform(self, values: Values) -> GPUDevice:
+        return devices.move(self.row, actor=self.actor, node=values["node"])
+
+
+class Hold(Action[GPUDevice]):
+    verb, label, done = "hold", "Hold", "It is now held for its VM."
+    in_bulk = for_members = True
+
+    def is_offered(self) -> bool:
+        vmi = self.row.attachment
+        return self.row.type == DeviceType.ON_DEMAND and vmi is not None and vmi.kind != "Pod"
+
+    def effect(self) -> list[str]:
+        if not self.is_offered():
+            return ["Only the on-demand device of a running VM can be turned into a hold."]
+        return [f"{self.row.attachment} keeps these GPUs, and pays for them, also while it is stopped."]
+
+    def perform(self, values: Values) -> GPUDevice:
+        return devices.hold(self.row, actor=self.actor)
+
+    def perform_on_all(self, rows: list[GPUDevice]) -> int:
+        return len(devices.hold_all(rows, actor=self.actor))
+
+
+class Release(Action[GPUDevice]):
+    verb, label, done, permission = "release", "Release", "Released.", "delete"
+    is_dangerous = in_bulk = for_members = True
+
+    def is_offered(self) -> bool:
+        return is_live_hold(self.row) or self.viewer.sees_fleet
+
+    def effect(self) -> list[str]:
+        device = self.row
+        what = f"{device.tenant}'s {gpus(device.count, device.gpu_class)}"
+        if device.type == DeviceType.ON_DEMAND:
+            return [
+                f"{what} end with {device.attachment}. Stop that instead, unless it can't be seen any more."
+            ]
+        if device.attachment:
+            return [f"{what} stay, and are billed, until {device.attachment} ends. Then they go on sale."]
+        if device.phase != Phase.BOUND:
+            return [f"The order for {what} is cancelled."]
+        return [f"{what} go on sale at once, and billing stops. The tenant may not get them back."]
+
+    def fields(self) -> fields.Fields:
+        said = "Forget it now, with its workload's other devices. Only for a workload that can't be seen any more."
+        return {"force": fields.tick("Force", said)} if self.viewer.sees_fleet and self.row.attachment else {}
+
+    def perform(self, values: Values) -> None:
+        devices.release(self.row, actor=self.actor, **values)
+
+
+def status_of(device: GPUDevice) -> str:
+    return widgets.together([badge(device.phase), device.released_at and badge("Released")])
+
+
+def node_of(device: Any) -> Node | str:
+    return Node(pk=device.node_pk, name=device.node) if device.node_pk else device.node
+
+
+class Devices(Resource[GPUDevice]):
+    icon, heading = "device", "Devices"
+    about = (
+        "GPUs of one class on one node, for one tenant: held until released, or on demand for one workload."
+    )
+    tenant_field = "tenant"
+    related = ("tenant", "cluster", "gpu_class", "attachment")
+    ordering = ("-id",)
+    columns = (
+        itself(),
+        Column("Status", status_of, "phase"),
+        TENANT,
+        GPU_CLASS,
+        sortable("GPUs", "count"),
+        Column("Type", lambda device: device.get_type_display(), "type"),
+        Column("Node", node_of, "node", fleet_only=True),
+        Column("Why", "reason", "reason"),
+        sortable("Created", "created_at"),
+    )
+    details = (
+        CLUSTER,
+        Column("Used by", lambda device: str(device.attachment or "")),
+        Column("For VM", "for_vm"),
+        Column("Placed", "placed_at"),
+        Column("Expires", "expires_at"),
+        Column("Released", "released_at"),
+    )
+    filters = (
+        by_case(
+            "Phase",
+            {phase.value: Q(phase=phase) for phase in Phase}
+            | {"Waiting": Q(phase__in=[Phase.PENDING, Phase.LOST])},
+        ),
+        *(BY_TENANT, BY_CLASS, BY_CLUSTER),
+        by("Type", "type", choices(DeviceType)),
+        by("Node", "node", fleet_only=True),
+    )
+    search_fields = ("name", "tenant__name", "for_vm", "attachment__name")
+    fleet_search_fields = ("node",)
+    verbs = (Order, Move, Hold, SetExpiry, Release)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[GPUDevice]:
+        node = Node.objects.filter(cluster=OuterRef("cluster"), name=OuterRef("node"))
+        return super().get_queryset(request).annotate(node_pk=Subquery(node.values("pk")))
+
+    def status(self, row: GPUDevice) -> str:
+        return status_of(row)
+
+    def notices(self, request: HttpRequest, row: GPUDevice) -> list[str]:
+        tone = "bad" if row.phase == Phase.LOST else "warn"
+        moving = [widgets.notice("Moving.", "It goes to another node at the next pass with room.", "info")]
+        return [widgets.notice(f"{row.reason}.", row.message, tone)] * bool(row.reason) + moving * bool(
+            row.move_to
+        )
+
+    def panels(self, request: HttpRequest, row: GPUDevice) -> list[Panel | None]:
+        explains = row.exclusions and Viewer.of(request).sees_fleet
+        return [
+            Panel("Why no node takes it", widgets.exclusions(row.exclusions)) if explains else None,
+            self.panel(request, UsageRecord, ["Tenant", "Class", "GPUs"], device=row.pk),
+        ]

@@ -1,0 +1,189 @@
+from typing import Any
+
+from django.db.models import Q
+from django.http import HttpRequest
+from django.utils import timezone
+
+from clusters import namespaces
+from clusters.models import Namespace
+from controlplane.console import charts, widgets
+from controlplane.console.actions import Action, Add, Delete, Edit, Values
+from controlplane.console.columns import (
+    BY_CLUSTER,
+    BY_TENANT,
+    CLUSTER,
+    TENANT,
+    Column,
+    by,
+    by_case,
+    itself,
+    sortable,
+)
+from controlplane.console.pages import usage
+from controlplane.console.resource import Resource
+from controlplane.console.widgets import Panel, badge, url
+from gpus import billing, counting, quotas, tenancy
+from gpus.models import GPUDevice, Price, Quota, UsageRecord
+from tenants import family
+from tenants.models import Tenant, Token
+from workers.models import WorkerPool
+
+CHANGEABLE = ("parent", "external_id", "default_cluster", "vgpu_entitled")
+
+
+class AddTenant(Add[Tenant]):
+    label = "Add a tenant"
+    asks = ("name", *CHANGEABLE)
+
+    def perform(self, values: Values) -> Tenant:
+        return tenancy.create_tenant(actor=self.actor, **values)
+
+
+class EditTenant(Edit[Tenant]):
+    asks = CHANGEABLE
+
+    def perform(self, values: Values) -> Tenant:
+        return tenancy.update_tenant(self.row, values, actor=self.actor)
+
+
+class Suspend(Action[Tenant]):
+    verb, label, done = "suspend", "Suspend", "Suspended."
+    is_dangerous = in_bulk = True
+
+    def is_offered(self) -> bool:
+        return not self.row.suspended
+
+    def effect(self) -> list[str]:
+        members = family.subtree([self.row.pk], family.children_by_parent())
+        children = f" and its {len(members) - 1} child tenant(s)" if len(members) > 1 else ""
+        return [
+            f"New orders and starts are refused for {self.row}{children}. Running work goes on, and "
+            f"{GPUDevice.objects.filter(tenant__in=members).count()} device(s) stay and are still billed."
+        ]
+
+    def perform(self, values: Values) -> Tenant:
+        return tenancy.update_tenant(self.row, {"suspended": True}, actor=self.actor)
+
+
+class Resume(Action[Tenant]):
+    verb, label, done = "resume", "Resume", "Resumed."
+
+    def is_offered(self) -> bool:
+        return self.row.suspended
+
+    def effect(self) -> list[str]:
+        return ["Its orders and starts work again, unless a parent is suspended too."]
+
+    def perform(self, values: Values) -> Tenant:
+        return tenancy.update_tenant(self.row, {"suspended": False}, actor=self.actor)
+
+
+class DeleteTenant(Delete[Tenant]):
+    consequence = (
+        "Its tokens, quotas and prices go with it. Its usage records stay. It must have nothing else."
+    )
+
+    def perform(self, values: Values) -> None:
+        tenancy.delete_tenant(self.row, actor=self.actor)
+
+
+def status_of(tenant: Tenant) -> str:
+    return badge("Suspended" if tenant.suspended else "Active")
+
+
+class Tenants(Resource[Tenant]):
+    icon = "tenant"
+    about = "Your customers. A parent's quota, entitlement and suspension cover its children."
+    tenant_field = "pk"
+    related = ("parent", "default_cluster")
+    columns = (
+        itself(),
+        Column("Status", status_of, "suspended"),
+        Column("GPUs", "gpu_count"),
+        Column("Parent", "parent", "parent__name", fleet_only=True),
+        Column("Default cluster", "default_cluster"),
+        sortable("External id", "external_id"),
+        sortable("Created", "created_at"),
+    )
+    details = (Column("vGPU entitled", "vgpu_entitled"), Column("Id", lambda tenant: widgets.code(tenant.pk)))
+    filters = (
+        by_case("Status", {"Active": Q(suspended=False), "Suspended": Q(suspended=True)}),
+        by("Parent", "parent__name", fleet_only=True),
+    )
+    search_fields = ("name", "external_id")
+    verbs = (AddTenant, EditTenant, Suspend, Resume, DeleteTenant)
+
+    def prepare(self, rows: list[Any]) -> None:
+        used = counting.used(quotas.lines_of([tenant.pk for tenant in rows]))
+        for tenant in rows:
+            tenant.gpu_count = used[tenant.pk].total()
+
+    def status(self, row: Tenant) -> str:
+        return status_of(row)
+
+    def panels(self, request: HttpRequest, row: Tenant) -> list[Panel | None]:
+        def own(model: Any) -> Panel | None:
+            return self.with_add(request, self.panel(request, model, tenant=row), model, tenant=row.pk)
+
+        panels = [
+            own(Quota),
+            *self._usage(request, row),
+            *map(own, (GPUDevice, WorkerPool, Namespace, Price, Token)),
+        ]
+        if (children := self.panel(request, Tenant, parent=row)) and children.body.rows:
+            panels.append(Panel("Child tenants", children.body, children.links))
+        return panels
+
+    def _usage(self, request: HttpRequest, tenant: Tenant) -> list[Panel]:
+        if not self.admin_site.may_see(request, UsageRecord):
+            return []
+        now, records = timezone.now(), UsageRecord.objects.filter(tenant_id=tenant.pk)
+        month = billing.summarise(records, billing.month_of(now), now, ["gpu_class"], now)
+        drawn = widgets.part("charts", charts=charts.usage(charts.days_of(records, now), now))
+        return [
+            Panel(
+                f"Usage in {now:%B}",
+                usage.sums(month, "gpu_class"),
+                [("Records", url(UsageRecord, tenant=tenant))],
+            ),
+            Panel("Last 30 days", drawn),
+        ]
+
+
+class Assign(Add[Namespace]):
+    label, done = "Assign a namespace", "Assigned."
+    asks = ("tenant", "cluster", "name")
+
+    def effect(self) -> list[str]:
+        return [
+            "GPU pods and VMs there count as the tenant's. In enforce mode it is created if it is missing."
+        ]
+
+    def perform(self, values: Values) -> Namespace:
+        return namespaces.assign(actor=self.actor, **values)
+
+
+class Unassign(Delete[Namespace]):
+    label, done = "Unassign", "Unassigned."
+    consequence = "The namespace itself stays. New GPU pods there go to the default tenant, or are refused."
+
+    def perform(self, values: Values) -> None:
+        namespaces.unassign(self.row, actor=self.actor)
+
+
+class Namespaces(Resource[Namespace]):
+    icon = "folder"
+    about = "Which tenant each Kubernetes namespace belongs to."
+    tenant_field = "tenant"
+    related = ("tenant", "cluster")
+    ordering = ("name",)
+    columns = (
+        itself(),
+        TENANT,
+        CLUSTER,
+        sortable("In the cluster", "exists"),
+        sortable("Assigned", "created_at"),
+    )
+    filters = (BY_TENANT, BY_CLUSTER)
+    search_fields = ("name", "tenant__name")
+    verbs = (Assign, Unassign)

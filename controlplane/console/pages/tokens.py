@@ -1,0 +1,70 @@
+from django.db.models import Q
+from django.utils import timezone
+
+from controlplane.console import fields
+from controlplane.console.actions import Add, Delete, Values
+from controlplane.console.columns import BY_TENANT, TENANT, Column, by, by_case, itself, sortable
+from controlplane.console.resource import Resource
+from controlplane.console.widgets import badge
+from tenants import tokens
+from tenants.models import Role, Token
+
+
+class Issue(Add[Token]):
+    label = "Issue a token"
+    asks = ("name", "role", "tenant", "read_only", "expires_at")
+    for_members = True
+
+    def effect(self) -> list[str]:
+        return ["A tenant's token acts for that tenant, and a hoster's can do everything. It is shown once."]
+
+    def fields(self) -> fields.Fields:
+        found = super().fields()
+        if not self.viewer.sees_fleet:
+            del found["role"]
+        return found
+
+    def perform(self, values: Values) -> object:
+        token, secret = tokens.issue(actor=self.actor, **values)
+        return self.show("admin/token.html", token=token, secret=secret)
+
+
+class Revoke(Delete[Token]):
+    label, done = "Revoke", "Revoked."
+    consequence = "Requests with it are refused from now on."
+    in_bulk = for_members = True
+
+    def perform(self, values: Values) -> None:
+        tokens.revoke(self.row, actor=self.actor)
+
+
+def status_of(token: Token) -> str:
+    return badge("Expired" if token.expires_at and token.expires_at <= timezone.now() else "Active")
+
+
+class Tokens(Resource[Token]):
+    icon, heading = "key", "API tokens"
+    about = "Only a hash of each token is stored."
+    tenant_field = "tenant"
+    related = ("tenant",)
+    ordering = ("-id",)
+    columns = (
+        itself(),
+        Column("Status", status_of),
+        sortable("Role", "role"),
+        TENANT,
+        sortable("Read only", "read_only"),
+        sortable("Expires", "expires_at"),
+        sortable("Last used", "last_used_at"),
+    )
+    details = (Column("Issued", "created_at"),)
+    filters = (
+        by("Role", "role", Role.choices),
+        BY_TENANT,
+        by_case("Use", {"Used": ~Q(last_used_at=None), "Never used": Q(last_used_at=None)}),
+    )
+    search_fields = ("name", "tenant__name")
+    verbs = (Issue, Revoke)
+
+    def status(self, row: Token) -> str:
+        return status_of(row)

@@ -1,0 +1,217 @@
+"""The console's own users. Only a superuser gets here."""
+
+from typing import Any
+
+from axes.models import AccessAttempt
+from django import forms
+from django.conf import settings
+from django.contrib.auth import password_validation, update_session_auth_hash
+from django.contrib.auth.models import Group, User
+from django.db import transaction
+from django.db.models import Count, Q, QuerySet
+from django.http import HttpRequest
+from django.utils import timezone
+
+from controlplane.console import fields, groups, widgets
+from controlplane.console.actions import Action, Add, Delete, Edit, Values
+from controlplane.console.columns import Column, by, by_case, itself, names_of, sortable
+from controlplane.console.resource import Resource
+from controlplane.console.widgets import Panel, Table, badge
+from tenants import events, records
+from tenants.errors import Conflict, Invalid
+from tenants.models import Membership, Tenant
+
+
+def rights_fields() -> fields.Fields:
+    return {
+        "groups": forms.ModelMultipleChoiceField(
+            Group.objects.order_by("name"), required=False, widget=forms.CheckboxSelectMultiple
+        ),
+        "tenants": forms.ModelMultipleChoiceField(
+            Tenant.objects.all(),
+            label="Limit to tenants",
+            required=False,
+            widget=forms.CheckboxSelectMultiple,
+            help_text="They then see only these tenants' objects, and nothing of the fleet.",
+        ),
+        "is_superuser": fields.tick("Superuser", "May do everything, whatever the groups and tenants say."),
+    }
+
+
+def grant(user: User, chosen: QuerySet[Group], tenants: QuerySet[Tenant], actor: str) -> None:
+    if {*user.groups.all(), *Tenant.objects.filter(memberships__user=user)} == {*chosen, *tenants}:
+        return
+    user.groups.set(chosen)
+    Membership.objects.filter(user=user).delete()
+    Membership.objects.bulk_create(Membership(user=user, tenant=tenant) for tenant in tenants)
+    said = f"Groups: {_names(chosen) or 'none'}. Tenants: {_names(tenants) or 'all'}."
+    events.record(user, "RightsChanged", said, actor=actor)
+
+
+def set_password(user: User, password: str) -> None:
+    try:
+        password_validation.validate_password(password, user)
+    except forms.ValidationError as error:
+        raise Invalid("password", " ".join(error.messages)) from None
+    user.set_password(password)
+
+
+def _names(rows: Any) -> str:
+    return ", ".join(sorted(map(str, rows)))
+
+
+class AddUser(Add[User]):
+    label = "Add a user"
+    asks = ("username", "email")
+
+    def fields(self) -> fields.Fields:
+        return super().fields() | {"password": fields.secret("Password", required=True)} | rights_fields()
+
+    @transaction.atomic
+    def perform(self, values: Values) -> User:
+        user = User(is_staff=True, **{name: values[name] for name in (*self.asks, "is_superuser")})
+        user.clean()
+        set_password(user, values["password"])
+        records.create(user, actor=self.actor, unique="username")
+        grant(user, values["groups"], values["tenants"], self.actor)
+        return user
+
+
+class EditUser(Edit[User]):
+    asks = ("email", "is_active")
+
+    def fields(self) -> fields.Fields:
+        return super().fields() | rights_fields() | {"is_active": fields.tick("Active", "May log in.")}
+
+    def initial(self) -> Values:
+        tenants = Tenant.objects.filter(memberships__user=self.row)
+        rights = {"groups": self.row.groups.all(), "tenants": tenants, "is_superuser": self.row.is_superuser}
+        return super().initial() | rights
+
+    @transaction.atomic
+    def perform(self, values: Values) -> User:
+        if self.row == self.viewer.user and not (values["is_active"] and values["is_superuser"]):
+            raise Conflict("in_use", "That would lock you out. Ask another superuser to do it.")
+        grant(self.row, values.pop("groups"), values.pop("tenants"), self.actor)
+        return records.update(self.row, values, actor=self.actor)
+
+
+class SetPassword(Action[User]):
+    verb, label, done = "password", "Set password", "The password is changed."
+
+    def effect(self) -> list[str]:
+        return ["Their other sessions end."]
+
+    def fields(self) -> fields.Fields:
+        return {"password": fields.secret("New password", required=True)}
+
+    def perform(self, values: Values) -> None:
+        set_password(self.row, values["password"])
+        self.row.save(update_fields=["password"])
+        events.record(self.row, "PasswordSet", "The password was changed.", actor=self.actor)
+        if self.row == self.viewer.user:
+            update_session_auth_hash(self.request, self.row)
+
+
+class DeleteUser(Delete[User]):
+    consequence = "They can't log in any more. The events they caused stay, and so do tokens they issued."
+
+    def is_offered(self) -> bool:
+        return self.row != self.viewer.user
+
+    def perform(self, values: Values) -> object:
+        if not self.is_offered():
+            raise Conflict("in_use", "You can't delete yourself. Ask another superuser to do it.")
+        return super().perform(values)
+
+
+class Users(Resource[User]):
+    icon = "user"
+    about = "Who may log in to this console. Only superusers see this page."
+    ordering = ("username",)
+    columns = (
+        itself("Username", "username"),
+        Column("Status", lambda user: badge("Active" if user.is_active else "Disabled"), "is_active"),
+        Column("Groups", lambda user: "superuser" if user.is_superuser else _names(user.groups.all())),
+        Column("Tenants", lambda user: _names(m.tenant for m in user.memberships.all()) or "all"),
+        sortable("Email", "email"),
+        sortable("Last login", "last_login"),
+    )
+    filters = (
+        by("Group", "groups__name", names_of(Group)),
+        by_case("Status", {"Active": Q(is_active=True), "Disabled": Q(is_active=False)}),
+    )
+    search_fields = ("username", "email")
+    verbs = (AddUser, EditUser, SetPassword, DeleteUser)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[User]:
+        return super().get_queryset(request).prefetch_related("groups", "memberships__tenant")
+
+    def status(self, row: User) -> str:
+        return self.columns[1](row)
+
+
+class Groups(Resource[Group]):
+    icon = "shield"
+    about = "The ready-made roles. Upgrades keep their rights up to date."
+    ordering = ("name",)
+    has_timeline = False
+    columns = (
+        itself(),
+        Column("May", lambda group: widgets.remark(groups.PURPOSES.get(group.name))),
+        sortable("Users", "user_count"),
+    )
+    filters = (by_case("Use", {"Has users": Q(user_count__gt=0), "Empty": Q(user_count=0)}),)
+    search_fields = ("name",)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Group]:
+        return super().get_queryset(request).annotate(user_count=Count("user"))
+
+    def panels(self, request: HttpRequest, row: Group) -> list[Panel | None]:
+        held = set(row.permissions.values_list("codename", flat=True))
+        rows = [
+            [
+                page.title,
+                *("Yes" if f"{verb}_{page.opts.model_name}" in held else "No" for verb in ("view", "change")),
+            ]
+            for page in self.admin_site.pages
+        ]
+        return [
+            self.panel(request, User, group=row),
+            Panel("Rights", Table(["Page", "Reads", "Changes"], rows)),
+        ]
+
+
+class Unlock(Delete[AccessAttempt]):
+    label, done = "Unlock", "They may try again."
+    consequence = "Forgets these failures, so that they can log in from that address at once."
+    is_dangerous, in_bulk = False, True
+
+
+def _standing(attempt: AccessAttempt) -> str:
+    is_recent = timezone.now() - attempt.attempt_time < settings.AXES_COOLOFF_TIME
+    return badge(
+        "Locked" if is_recent and attempt.failures_since_start >= settings.AXES_FAILURE_LIMIT else "Open"
+    )
+
+
+class FailedLogins(Resource[AccessAttempt]):
+    icon, heading = "warning", "Failed logins"
+    about = "Five wrong passwords lock a username out from that address for 15 minutes."
+    ordering = ("-attempt_time",)
+    has_timeline = False
+    columns = (
+        Column("Username", lambda a: widgets.link(a.username or "(none)", widgets.url_of(a)), "username"),
+        Column("Status", _standing),
+        sortable("Address", "ip_address"),
+        sortable("Failures", "failures_since_start"),
+        sortable("Last attempt", "attempt_time"),
+    )
+    filters = (
+        by_case("Failures", {"At the limit": Q(failures_since_start__gte=settings.AXES_FAILURE_LIMIT)}),
+    )
+    search_fields = ("username",)
+    verbs = (Unlock,)
+
+    def status(self, row: AccessAttempt) -> str:
+        return _standing(row)

@@ -1,0 +1,150 @@
+from django import forms
+from django.http import HttpRequest
+
+from clusters.models import Namespace
+from controlplane.console import fields, widgets
+from controlplane.console.actions import Action, Add, Delete, Edit, Values
+from controlplane.console.columns import (
+    BY_CLASS,
+    BY_CLUSTER,
+    BY_TENANT,
+    CLUSTER,
+    GPU_CLASS,
+    TENANT,
+    Column,
+    itself,
+    sortable,
+)
+from controlplane.console.resource import Resource
+from controlplane.console.widgets import badge
+from gpus.terms import gpus
+from workers.models import WorkerPool
+from workers.pods import pools
+
+CHANGEABLE = (
+    *("image", "replicas", "gpu_class", "gpus_per_worker", "command", "args", "env"),
+    *("scratch_path", "scratch_size", "template"),
+)
+
+
+class NamespaceChoice(forms.ModelChoiceField):
+    def label_from_instance(self, obj: Namespace) -> str:
+        return f"{obj} ({obj.tenant}, in {obj.cluster})"
+
+
+class AddWorkerPool(Add[WorkerPool]):
+    label = "Add a worker pool"
+    asks = ("name", *CHANGEABLE)
+    for_members = True
+
+    def fields(self) -> fields.Fields:
+        found = Namespace.objects.select_related("tenant", "cluster").order_by("tenant__name", "name")
+        return {
+            "namespace": NamespaceChoice(self.viewer.own(found, "tenant"), empty_label="Choose…")
+        } | super().fields()
+
+    def perform(self, values: Values) -> WorkerPool:
+        return pools.create(actor=self.actor, by_tenant=not self.viewer.sees_fleet, **values)
+
+
+class EditWorkerPool(Edit[WorkerPool]):
+    asks = CHANGEABLE
+    for_members = True
+
+    def is_offered(self) -> bool:
+        return not self.row.deleted_at
+
+    def effect(self) -> list[str]:
+        return ["A change to anything but the replicas replaces the workers, a few at a time."]
+
+    def fields(self) -> fields.Fields:
+        found = super().fields()
+        # The environment often holds secrets, so it is never sent back.
+        env = found["env"]
+        assert isinstance(env, fields.YAMLField)
+        env.widget = fields.SecretArea(env.widget.attrs)
+        env.help_text = "Replaces the whole environment, which isn't shown. Empty keeps it, and {} clears it."
+        return found
+
+    def perform(self, values: Values) -> WorkerPool:
+        if not self.request.POST.get("env", "").strip():
+            values.pop("env", None)
+        return pools.update(self.row, values, actor=self.actor, by_tenant=not self.viewer.sees_fleet)
+
+
+class Scale(Action[WorkerPool]):
+    verb, label, done = "scale", "Scale", "Scaling."
+    asks = ("replicas",)
+    for_members = True
+
+    def is_offered(self) -> bool:
+        return not self.row.deleted_at
+
+    def effect(self) -> list[str]:
+        pool = self.row
+        each = gpus(pool.gpus_per_worker or 0, pool.gpu_class or "")
+        return [
+            f"It has {pool.ready_replicas} of {pool.replicas} ready. Each counts {each} in {pool.tenant}'s quota."
+        ]
+
+    def perform(self, values: Values) -> WorkerPool:
+        return pools.update(self.row, values, actor=self.actor, by_tenant=not self.viewer.sees_fleet)
+
+
+class DeleteWorkerPool(Delete[WorkerPool]):
+    done = "It goes with its Deployment."
+    consequence = "Deletes its Deployment, which stops its workers and frees their GPUs."
+    for_members = True
+
+    def fields(self) -> fields.Fields:
+        force = fields.tick("Force", "Forget it now, for a cluster that is gone for good.")
+        return {"force": force} if self.viewer.sees_fleet else {}
+
+    def perform(self, values: Values) -> None:
+        pools.delete(self.row, actor=self.actor, **values)
+
+
+def status_of(pool: WorkerPool) -> str:
+    return (
+        badge("Deleting")
+        if pool.deleted_at
+        else badge(pool.reason, "warn")
+        if pool.reason
+        else badge("Ready")
+    )
+
+
+class WorkerPools(Resource[WorkerPool]):
+    icon = "stack"
+    about = "Identical pods that gpuplane keeps as a Deployment."
+    tenant_field = "tenant"
+    related = ("tenant", "cluster", "namespace", "gpu_class")
+    ordering = ("name",)
+    columns = (
+        itself(),
+        Column("Status", status_of, "reason"),
+        *(TENANT, GPU_CLASS),
+        sortable("GPUs each", "gpus_per_worker"),
+        Column("Ready", lambda pool: f"{pool.ready_replicas} of {pool.replicas}", "replicas"),
+        Column("Image", lambda pool: widgets.code(pool.image), "image"),
+    )
+    details = (
+        CLUSTER,
+        Column("Namespace", "namespace"),
+        Column("Command", "command"),
+        Column("Arguments", "args"),
+        Column("Environment variables", lambda pool: ", ".join(pool.env)),
+        Column(
+            "Scratch volume", lambda pool: pool.scratch_path and f"{pool.scratch_path} {pool.scratch_size}"
+        ),
+        Column("Template", "template"),
+    )
+    filters = (BY_TENANT, BY_CLASS, BY_CLUSTER)
+    search_fields = ("name", "tenant__name", "image")
+    verbs = (AddWorkerPool, Scale, EditWorkerPool, DeleteWorkerPool)
+
+    def status(self, row: WorkerPool) -> str:
+        return status_of(row)
+
+    def notices(self, request: HttpRequest, row: WorkerPool) -> list[str]:
+        return [widgets.notice(f"{row.reason}.", row.message)] if row.reason else []

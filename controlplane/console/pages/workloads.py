@@ -1,0 +1,46 @@
+from django.http import HttpRequest
+
+from controlplane.console import widgets
+from controlplane.console.columns import BY_CLUSTER, BY_TENANT, CLUSTER, TENANT, Column, by, itself, sortable
+from controlplane.console.resource import Resource
+from controlplane.console.widgets import Panel, badge
+from gpus.models import GPUDevice, Workload
+from gpus.terms import WorkloadPhase
+
+
+class Workloads(Resource[Workload]):
+    icon = "workload"
+    about = "Each pod and VM that asks for GPUs, and why it waits if it does."
+    tenant_field = "tenant"
+    related = ("tenant", "cluster")
+    ordering = ("namespace", "name")
+    has_timeline = False
+    columns = (
+        itself(),
+        Column("Status", lambda workload: badge(workload.phase), "phase"),
+        sortable("Kind", "kind"),
+        TENANT,
+        Column("Devices", lambda workload: ", ".join(workload.devices)),
+        Column("Why", lambda workload: widgets.remark(workload.message), "reason"),
+        sortable("Changed", "changed_at"),
+    )
+    details = (CLUSTER, Column("UID", lambda workload: widgets.code(workload.uid)))
+    filters = (
+        by("Phase", "phase", WorkloadPhase),
+        by("Kind", "kind", ["Pod", "VirtualMachine", "VirtualMachineInstance"]),
+        *(BY_TENANT, BY_CLUSTER),
+    )
+    search_fields = ("name", "namespace", "tenant__name", "reason")
+
+    def status(self, row: Workload) -> str:
+        return badge(row.phase)
+
+    def notices(self, request: HttpRequest, row: Workload) -> list[str]:
+        return [widgets.notice(f"{row.reason}.", row.message)] if row.reason else []
+
+    def panels(self, request: HttpRequest, row: Workload) -> list[Panel]:
+        page = self.admin_site.page_for(GPUDevice)
+        if not page.has_view_permission(request):
+            return []
+        own = page.get_queryset(request).filter(tenant=row.tenant_id, name__in=row.devices)
+        return [Panel(page.title, page.table(request, list(own), ["Tenant"]))]

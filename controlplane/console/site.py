@@ -1,0 +1,140 @@
+"""The admin site, and its menu."""
+
+from typing import Any
+
+from axes.models import AccessAttempt
+from django.conf import settings
+from django.contrib.admin import AdminSite
+from django.contrib.auth.models import Group, User
+from django.core.exceptions import PermissionDenied
+from django.db.models import Model
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.template.response import TemplateResponse
+from django.urls import path, reverse
+
+from clusters.models import Cluster, Namespace
+from controlplane.console import fleet_map, home
+from controlplane.console.pages import (
+    classes,
+    clouds,
+    clusters,
+    devices,
+    events,
+    machine_pools,
+    machines,
+    nodes,
+    tenants,
+    terms,
+    tokens,
+    usage,
+    users,
+    worker_pools,
+    workloads,
+)
+from controlplane.console.resource import Resource
+from controlplane.console.viewer import Viewer
+from gpus.models import GPUClass, GPUDevice, Node, Price, Quota, UsageRecord, Workload
+from tenants.models import Event, Tenant, Token
+from workers.models import CloudCredential, Machine, MachinePool, Orphan, WorkerPool
+
+MENU: dict[str, dict[type[Model], type[Resource[Any]]]] = {
+    "Fleet": {Cluster: clusters.Clusters, Node: nodes.Nodes, GPUClass: classes.Classes},
+    "Work": {GPUDevice: devices.Devices, Workload: workloads.Workloads, WorkerPool: worker_pools.WorkerPools},
+    "Cloud": {
+        MachinePool: machine_pools.MachinePools,
+        Machine: machines.Machines,
+        CloudCredential: clouds.Credentials,
+        Orphan: clouds.Orphans,
+    },
+    "Customers": {
+        Tenant: tenants.Tenants,
+        Namespace: tenants.Namespaces,
+        Quota: terms.Quotas,
+        Price: terms.Prices,
+        UsageRecord: usage.Usage,
+    },
+    "Access": {
+        Event: events.Events,
+        Token: tokens.Tokens,
+        User: users.Users,
+        Group: users.Groups,
+        AccessAttempt: users.FailedLogins,
+    },
+}
+REFUSALS = {
+    403: ("Not allowed", "Your account doesn't have the right to do this. A superuser can grant it."),
+    404: ("Not found", "There is no such page or object. It may have been deleted."),
+}
+
+
+class Console(AdminSite):
+    site_title = site_header = "gpuplane"
+    password_change_template = "admin/password.html"
+    password_change_done_template = "admin/password.html"
+
+    def __init__(self) -> None:
+        super().__init__()
+        for section in MENU.values():
+            for model, page in section.items():
+                self.register(model, page)
+
+    def page_for(self, model: type[Model]) -> Resource[Any]:
+        page = self.get_model_admin(model)
+        assert isinstance(page, Resource)
+        return page
+
+    @property
+    def pages(self) -> list[Resource[Any]]:
+        return [self.page_for(model) for section in MENU.values() for model in section]
+
+    def may_see(self, request: HttpRequest, *models: type[Model]) -> bool:
+        return all(self.page_for(model).has_view_permission(request) for model in models)
+
+    def get_urls(self) -> list[Any]:
+        return [path("map/", self.admin_view(self.fleet_map), name="fleet_map"), *super().get_urls()]
+
+    def admin_view(self, view: Any, cacheable: bool = False) -> Any:
+        def explained(request: HttpRequest, *args: Any, **parts: Any) -> Any:
+            try:
+                return view(request, *args, **parts)
+            except (PermissionDenied, Http404) as error:
+                status = 404 if isinstance(error, Http404) else 403
+                context = dict(zip(("title", "message"), REFUSALS[status], strict=True))
+                return self._page(request, "refused", context, status)
+
+        return super().admin_view(explained, cacheable)
+
+    def each_context(self, request: HttpRequest) -> dict[str, Any]:
+        if not self.has_permission(request):
+            return {}
+        menu = {
+            name: [self.page_for(model) for model in section if self.may_see(request, model)]
+            for name, section in MENU.items()
+        }
+        return {
+            "viewer": Viewer.of(request),
+            "menu": {name: pages for name, pages in menu.items() if pages},
+            "map_url": self.may_see(request, Node, GPUDevice) and reverse("admin:fleet_map"),
+            "currency": settings.GPUPLANE_CURRENCY,
+        }
+
+    def index(self, request: HttpRequest, extra_context: Any = None) -> TemplateResponse:
+        return self._page(request, "home", home.context(self, request))
+
+    def app_index(self, request: HttpRequest, app_label: str, extra_context: Any = None) -> Any:
+        return redirect("admin:index")
+
+    def fleet_map(self, request: HttpRequest) -> HttpResponse:
+        if not self.may_see(request, Node, GPUDevice):
+            raise PermissionDenied
+        return self._page(request, "fleet_map", fleet_map.context(request))
+
+    def _page(
+        self, request: HttpRequest, name: str, context: dict[str, Any], status: int = 200
+    ) -> TemplateResponse:
+        context = self.each_context(request) | context
+        return TemplateResponse(request, f"admin/{name}.html", context, status=status)
+
+
+site = Console()

@@ -1,0 +1,154 @@
+"""The small pieces that pages are made of. Whatever is passed in is escaped."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+from urllib.parse import urlencode
+
+from django.conf import settings
+from django.db.models import Model
+from django.template.loader import render_to_string
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import SafeString
+
+# The parts of a class's GPUs, which don't overlap.
+STATES = {
+    "in_use": "In use",
+    "held_idle": "Held idle",
+    "used_by_others": "Used by others",
+    "free": "Free",
+    "unavailable": "Unavailable",
+}
+TONES = {
+    "good": ("Healthy", "Ready", "Running", "Attached", "Active", "Offered", "Enforce", "Ok"),
+    "info": ("Bound", "Starting", "Provisioning", "Initializing", "Scaling", "Open"),
+    "warn": ("Pending", "Waiting", "Cordoned", "Draining", "Suspended", "Stopping", "Deleting", "Warning"),
+    "bad": ("Lost", "Failing", "Stale", "NotReady", "Short", "Error", "Expired", "Over quota", "Locked"),
+}
+_TONE_OF = {word: tone for tone, words in TONES.items() for word in words}
+_UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+
+
+@dataclass
+class Table:
+    headers: Sequence[Any]
+    rows: Sequence[Sequence[Any]]
+    empty: str = "None."
+
+    def __str__(self) -> str:
+        return part("table", table=self)
+
+
+@dataclass
+class Panel:
+    title: str
+    body: Any
+    # Each is a label and a URL.
+    links: list[tuple[str, str]] = field(default_factory=list)
+    footer: str = ""
+
+
+def part(name: str, **context: Any) -> SafeString:
+    return render_to_string(f"admin/parts/{name}.html", context)
+
+
+def url(model: type[Model], page: str = "changelist", *args: Any, **query: Any) -> str:
+    path = reverse(f"admin:{model._meta.app_label}_{model._meta.model_name}_{page}", args=args)
+    return f"{path}?{urlencode(query)}" if query else path
+
+
+def url_of(row: Model, page: str = "change") -> str:
+    return url(type(row), page, row.pk)
+
+
+def link(text: object, href: str) -> SafeString:
+    return format_html('<a href="{}">{}</a>', href, text)
+
+
+def badge(word: str, tone: str = "") -> SafeString:
+    return format_html('<span class="badge {}">{}</span>', tone or _TONE_OF.get(word, "plain"), word)
+
+
+def code(text: object) -> SafeString | None:
+    return format_html("<code>{}</code>", text) if text else None
+
+
+def remark(text: object) -> SafeString | None:
+    """A sentence in a table, where other cells don't wrap."""
+    return format_html('<span class="remark">{}</span>', text) if text else None
+
+
+def together(pieces: Iterable[object]) -> SafeString:
+    return format_html_join(" ", "{}", ([piece] for piece in pieces if piece))
+
+
+def notice(title: str, message: str, tone: str = "warn") -> SafeString:
+    return format_html('<div class="notice {}"><strong>{}</strong> {}</div>', tone, title, message)
+
+
+def span(seconds: float) -> str:
+    size, unit = next((each for each in _UNITS if seconds >= each[0]), _UNITS[-1])
+    return f"{int(seconds // size)} {unit}"
+
+
+def moment(at: datetime) -> SafeString:
+    seconds = (timezone.now() - at).total_seconds()
+    said = f"{span(seconds)} ago" if seconds >= 0 else f"in {span(-seconds)}"
+    return format_html('<time datetime="{}" title="{} UTC">{}</time>', at.isoformat(), stamp(at), said)
+
+
+def stamp(at: datetime | None) -> str:
+    return f"{at:%F %T}" if at else ""
+
+
+def money(amount: Decimal | None) -> str:
+    return "unpriced" if amount is None else f"{amount:,.2f} {settings.GPUPLANE_CURRENCY}"
+
+
+def price(amount: Decimal | None, currency: str = "") -> str:
+    """With all the decimals that it has."""
+    if amount is None:
+        return "unpriced"
+    digits = f"{amount:,.6f}"
+    return f"{digits[:-4]}{digits[-4:].rstrip('0')} {currency or settings.GPUPLANE_CURRENCY}"
+
+
+def capacity(tally: Mapping[str, int]) -> SafeString:
+    parts = [(state, tally[state], label) for state, label in STATES.items() if tally[state]]
+    said = ", ".join(f"{count} {label.lower()}" for _, count, label in parts) or "No GPUs"
+    pieces = format_html_join("", '<span class="{0}" style="flex-grow:{1}"><b>{1}</b></span>', parts)
+    return format_html(
+        '<div class="capacity" role="img" aria-label="{0}" title="{0}">{1}</div>', said, pieces
+    )
+
+
+def add_up(tallies: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    listed = list(tallies)
+    return {state: sum(tally[state] for tally in listed) for state in ("allocatable", *STATES)}
+
+
+def meter(used: int, limit: int) -> SafeString:
+    tone = "bad" if used > limit else "warn" if used == limit else ""
+    return format_html(
+        '<span class="meter {}"><span><i style="width:{}%"></i></span>{} of {}</span> {}',
+        tone,
+        min(100, round(100 * used / limit)) if limit else 100 * bool(used),
+        used,
+        limit,
+        badge("Over quota") if used > limit else "",
+    )
+
+
+def exclusions(counts: Mapping[str, int]) -> Table:
+    total = sum(counts.values())
+    rows = [[rule[:1].upper() + rule[1:], share(count, total)] for rule, count in counts.items()]
+    return Table(["Rule", "Nodes ruled out"], rows, "No node was ruled out.")
+
+
+def share(count: int, total: int) -> SafeString:
+    width = round(100 * count / total) if total else 0
+    return format_html('<span class="meter"><span><i style="width:{}%"></i></span>{}</span>', width, count)

@@ -1,0 +1,42 @@
+// Conveniences only: every page works without this.
+"use strict";
+
+document.addEventListener("change", ({ target }) => {
+  if (target.matches("[data-submit-on-change] select")) {
+    target.form.requestSubmit();
+  }
+  if (target.matches("[data-select-all]")) {
+    target.form.querySelectorAll("[name=selected]").forEach((box) => (box.checked = target.checked));
+  }
+});
+
+document.addEventListener("click", async ({ target }) => {
+  document.querySelectorAll(".menu[open]").forEach((menu) => (menu.open = menu.contains(target)));
+  if (target.dataset.copy) {
+    const source = document.getElementById(target.dataset.copy);
+    getSelection().selectAllChildren(source);
+    // Browsers offer the clipboard only over HTTPS. Elsewhere the text is at least selected.
+    if (navigator.clipboard) {
+      await navigator.clipboard.writeText(source.textContent);
+      target.textContent = "Copied";
+    }
+  }
+});
+
+const tip = Object.assign(document.createElement("div"), { className: "tip", hidden: true });
+document.body.append(tip);
+
+function showTip({ target }) {
+  const subject = target.closest("[data-tip]");
+  tip.hidden = !subject;
+  if (subject) {
+    tip.textContent = subject.getAttribute("aria-label");
+    const box = subject.getBoundingClientRect();
+    const left = box.left + (box.width - tip.offsetWidth) / 2;
+    const rightmost = document.documentElement.clientWidth - tip.offsetWidth - 8;
+    tip.style.left = `${Math.max(8, Math.min(left, rightmost))}px`;
+    tip.style.top = `${scrollY + box.top - tip.offsetHeight - 6}px`;
+  }
+}
+document.addEventListener("mouseover", showTip);
+document.addEventListener("focusin", showTip);
