@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
+from django.conf import settings
 from django.db.models import Case, F, Q, QuerySet, When
 from django.utils import timezone
 
@@ -14,7 +15,7 @@ from clusters.leases import LeaseLost
 from workers.models import CloudCredential, ClusterJob, Listing, Machine, Scheduled
 
 # Room for a few requests that each run into their timeout.
-LEASE = timedelta(minutes=2)
+LEASE = timedelta(seconds=4 * settings.GPUPLANE_LEASE_SECONDS)
 TASKS: dict[type[Scheduled], str] = {
     ClusterJob: "gpuplane.reconcile_pools",
     Machine: "gpuplane.step_machine",

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import Any
 
+from django.conf import settings
 from django.db.models import Q
 
 from workers.clouds.accounts import LISTING_AGE, Account
@@ -14,7 +15,7 @@ from workers.providers.interface import Instance, Provider
 from workers.schedule import Lease
 
 # A cloud may deny for this long that something it has just created exists.
-SETTLE = timedelta(minutes=5)
+SETTLE = timedelta(seconds=settings.GPUPLANE_CLOUD_SETTLE_SECONDS)
 POLL = timedelta(seconds=5)
 
 
