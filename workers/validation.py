@@ -13,7 +13,10 @@ from clusters import quantities, validation
 
 WORKER_RESOURCES = "cpu|memory|ephemeral-storage|hugepages-[0-9]+[KMG]i"
 # A kubelet that is given any other label in Kubernetes' own domains refuses to start.
-KUBELET_LABELS = r"(.+\.)?(node|kubelet)\.kubernetes\.io/.+|topology\.kubernetes\.io/(zone|region)|kubernetes\.io/(os|arch)"
+KUBELET_LABELS = (
+    r"(.+\.)?(node|kubelet)\.kubernetes\.io/.+"
+    r"|topology\.kubernetes\.io/(zone|region)|kubernetes\.io/(os|arch)"
+)
 
 validate_path = RegexValidator(
     r"^(/[A-Za-z0-9_][A-Za-z0-9_.-]*)+\Z", "Give an absolute path of letters, digits, '.', '_' and '-'."

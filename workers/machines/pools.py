@@ -17,7 +17,7 @@ from workers import schedule, validation
 from workers.machines import quotes, scaling
 from workers.models import ClusterJob, MachinePool
 from workers.models.machines import BLUEPRINT_FIELDS
-from workers.terms import TEARDOWN, Clock
+from workers.terms import TEARDOWN
 
 FIXED = ("name", "cluster", "credential", "region")
 QUOTED = ("instance_type", "image")
@@ -26,63 +26,61 @@ CURES = {*QUOTED, *BLUEPRINT_FIELDS, "join_method", "join_url"}
 NO_CAPACITY_PAUSE = timedelta(minutes=3)
 
 
-def create(*, actor: str, clock: Clock = timezone.now, **values: Any) -> MachinePool:
-    """Asks the provider about the size and the image. If it doesn't answer, the pool waits until it does."""
+def consult(values: dict[str, Any], pool: MachinePool | None = None) -> None:
+    """Refuses a region, size or image that the provider won't sell, before `create` or `update`.
+
+    It waits for the provider, so call it outside a transaction. Without it, or if the provider
+    doesn't answer, the same objection becomes the pool's status.
+    """
+    changes = records.differences(pool, values, fixed=FIXED) if pool else values
+    proposed = _with(pool or MachinePool(), changes)
+    _check(proposed, changes)
+    if changes.keys() & QUOTED:
+        proposed.quote = quotes.ask(proposed, timezone.now, urgent=True)["quote"]
+    quotes.refuse_long_user_data(proposed, proposed.quote)
+
+
+@transaction.atomic
+def create(*, actor: str, **values: Any) -> MachinePool:
     pool = MachinePool(**values)
     _check(pool, values)
-    for field, value in quotes.ask(pool, clock, urgent=True).items():
-        setattr(pool, field, value)
-    quotes.refuse_long_user_data(pool, pool.quote)
-    with transaction.atomic():
-        records.create(pool, actor=actor, message=f"Created with {pool.replicas} of {pool.instance_type}.")
-        _wake(pool)
+    _wake(pool)
+    records.create(pool, actor=actor, message=f"Created with {pool.replicas} of {pool.instance_type}.")
     return pool
 
 
-def update(
-    pool: MachinePool, values: dict[str, Any], *, actor: str, clock: Clock = timezone.now
-) -> MachinePool:
+@transaction.atomic
+def update(pool: MachinePool, values: dict[str, Any], *, actor: str) -> MachinePool:
     """A change to what machines are made of affects only those bought from now on."""
+    # Compared with what the caller saw, so that an unchanged `replicas` doesn't undo growth since then.
     changes = records.differences(pool, values, fixed=FIXED)
-    state: dict[str, Any] = {"failures": 0, "paused_until": None} if CURES & changes.keys() else {}
-    if changes.keys() & QUOTED:
-        state |= quotes.ask(_with(pool, changes | {"quote": None}), clock, urgent=True)
-    with transaction.atomic():
-        pool = lock(pool)
-        changed = _with(pool, changes | state)
-        if "replicas" not in changes:
-            most = (
-                changed.max_replicas
-                if changed.max_replicas is not None
-                else max(pool.replicas, changed.min_replicas)
-            )
-            changed.replicas = changes["replicas"] = min(max(pool.replicas, changed.min_replicas), most)
-        _check(changed, changes)
-        quotes.refuse_long_user_data(changed, changed.quote)
-        records.update(pool, changes, actor=actor)
-        if state:
-            MachinePool.objects.filter(pk=pool.pk).update(**state)
-        _wake(pool)
-    return changed
+    _wake(pool)
+    pool = lock(pool)
+    changed = _with(pool, changes)
+    _check(changed, changes)
+    records.update(pool, changes | {"replicas": changed.replicas}, actor=actor)
+    if changes.keys() & CURES:
+        _resume(pool, **{"quote": None} if changes.keys() & QUOTED else {})
+    return pool
 
 
 @transaction.atomic
 def delete(pool: MachinePool, *, actor: str) -> None:
     """The row goes with its last machine. One that has devices stays until they are released or moved."""
+    _wake(pool)
     if MachinePool.objects.filter(pk=pool.pk, deleted_at=None).update(deleted_at=timezone.now()):
         events.record(pool, "Deleting", "It goes with its last machine.", actor=actor)
     if not pool.machines.exists():
         records.delete(copy(pool), actor=actor)
-    _wake(pool)
 
 
 @transaction.atomic
 def retry(pool: MachinePool, *, actor: str) -> MachinePool:
     """Closes the circuit breaker and ends any pause."""
-    pool = lock(pool)
-    MachinePool.objects.filter(pk=pool.pk).update(failures=0, paused_until=None, quote_due_at=timezone.now())
-    events.record(pool, "Retried", "It may buy machines again.", actor=actor)
     _wake(pool)
+    pool = lock(pool)
+    _resume(pool)
+    events.record(pool, "Retried", "It may buy machines again.", actor=actor)
     return pool
 
 
@@ -120,15 +118,27 @@ def note_no_capacity(pool: MachinePool, what: str, now: datetime) -> None:
     MachinePool.objects.filter(pk=pool.pk).update(last_failure=what, paused_until=now + NO_CAPACITY_PAUSE)
 
 
+def _resume(pool: MachinePool, **more: Any) -> None:
+    MachinePool.objects.filter(pk=pool.pk).update(
+        failures=0, paused_until=None, quote_due_at=timezone.now(), **more
+    )
+    pool.refresh_from_db()
+
+
 def _wake(pool: MachinePool) -> None:
-    # After the commit, since the job's row is locked before a pool's.
-    transaction.on_commit(lambda: schedule.wake_pools(pool.cluster_id, ClusterJob.Kind.MACHINE_POOLS))
+    """Comes before any write to the pool: sizing locks the job's row first too."""
+    schedule.wake_pools(pool.cluster_id, ClusterJob.Kind.MACHINE_POOLS)
 
 
 def _with(pool: MachinePool, values: dict[str, Any]) -> MachinePool:
     changed = copy(pool)
     for field, value in values.items():
         setattr(changed, field, value)
+    if "replicas" not in values:
+        # New bounds take it along.
+        changed.replicas = max(changed.replicas, changed.min_replicas)
+        if changed.max_replicas is not None:
+            changed.replicas = min(changed.replicas, changed.max_replicas)
     return changed
 
 

@@ -92,6 +92,8 @@ def _stay(turn: Turn, message: str, pause: timedelta, errors_in_a_row: int = 0) 
 def _advance(turn: Turn, said: str) -> timedelta:
     machine, step = turn.machine, Step(turn.machine.step)
     following = step.following
+    if following in (None, Step.IN_SERVICE):
+        schedule.wake_pools(turn.cluster.pk, ClusterJob.Kind.MACHINE_POOLS)
     if following is None:
         turn.lease.write(Q(step=step))
         events.record(machine, "Deleted", said)
@@ -108,8 +110,6 @@ def _advance(turn: Turn, said: str) -> timedelta:
             deadline=machine.deadline if TIMEOUTS.get(step, "") == TIMEOUTS.get(following) else None,
         )
         events.record(machine, step, f"{step.label}: {said}")
-    if following in (None, Step.IN_SERVICE):
-        transaction.on_commit(lambda: schedule.wake_pools(turn.cluster.pk, ClusterJob.Kind.MACHINE_POOLS))
     return AT_ONCE
 
 

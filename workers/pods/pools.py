@@ -55,8 +55,8 @@ def delete(pool: WorkerPool, *, actor: str, force: bool = False) -> None:
 
 @transaction.atomic
 def forget(pool: WorkerPool, *, actor: str = events.SYSTEM) -> None:
-    claims.withdraw(pool.cluster_id, pool_key(pool.namespace.name, pool.name))
     records.delete(pool, actor=actor)
+    claims.withdraw(pool.cluster_id, pool_key(pool.namespace.name, pool.name))
 
 
 def _declare(pool: WorkerPool) -> None:
