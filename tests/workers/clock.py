@@ -2,10 +2,10 @@ from datetime import UTC, datetime, timedelta
 
 
 class SimulatedClock:
-    """Starts at the real time, so that the API server accepts tokens that expire by it."""
+    """Starts ahead of the real time, so that whatever a service makes due now is due by it too."""
 
     def __init__(self):
-        self.now = datetime.now(UTC)
+        self.now = datetime.now(UTC) + timedelta(hours=1)
 
     def __call__(self):
         return self.now

@@ -21,7 +21,6 @@ from werkzeug.wrappers import Request, Response
 from controlplane.sandbox.digitalocean.faults import Faults
 
 REGION = "us-east-1"
-UBUNTU, SUSE = "ami-785db401", "ami-35e92e4c"
 PRICES = {"g5.xlarge": "1.0060000000", "p5.48xlarge": "55.0400000000"}
 # What a Describe call asks by, the element that names a resource in its answer, and its "not found".
 DESCRIBED = {
@@ -112,6 +111,10 @@ class EC2Front:
             if action not in self.catalog:
                 self.catalog[action] = self.moto(action, environ).get_data()
             return Response(self.catalog[action])
+        if action == "DescribeRegions":
+            # One is enough, and every further one would be swept.
+            regions = f"<regionInfo><item><regionName>{REGION}</regionName></item></regionInfo>"
+            return Response(f"<DescribeRegionsResponse>{regions}</DescribeRegionsResponse>")
         if action == "RunInstances":
             return self.launch(form, environ)
         asked_by, element, not_found = DESCRIBED.get(action, ("", "", ""))

@@ -1,0 +1,158 @@
+"""Runs gpuplane's scheduled jobs in this process, in simulated time."""
+
+import logging
+from collections import Counter
+from datetime import timedelta
+
+import yaml
+
+from clusters import connection, facts, kubeconfig
+from clusters.connection import Credentials
+from clusters.mirror import kind_of, listing, store
+from clusters.models import Feed, PassState
+from gpus import devices
+from gpus.passes import running
+from tenants import events
+from tests.factories import ClusterFactory, GPUClassFactory, TenantFactory
+from tests.live import unique
+from workers import jobs, schedule
+from workers.clouds import credentials
+from workers.machines import pools
+from workers.models import Machine, MachinePool
+from workers.terms import MACHINE_LABEL
+
+VOLUME = {"size_gib": 100, "mount_path": "/data"}
+# Time passes in strides that grow while nothing happens.
+SHORTEST_STRIDE, LONGEST_STRIDE = 10, 80
+
+
+class Crash(BaseException):
+    """The process dies: no handler runs, and its lease is left to expire."""
+
+
+class World:
+    def __init__(self, cloud, control_plane, clock):
+        self.cloud, self.clock, self.kube = cloud, clock, control_plane.kube
+        token = yaml.safe_load(control_plane.kubeconfig.read_text())["users"][0]["user"]["token"]
+        with kubeconfig.from_text(control_plane.kubeconfig.read_text()) as api:
+            access = Credentials.beside(api.configuration, token)
+        self.cluster = ClusterFactory(credentials=access.sealed(), identity="the-cluster")
+        self.credential = credentials.create(name="cloud", actor="test", **cloud.credential)
+        self.tenant = TenantFactory(name="acme")
+        self.with_passes, self.cluster_is_readable = False, True
+        self.working_on, self.crashes = None, 0
+
+    def pool(self, replicas=1, **fields):
+        usual = {
+            "name": unique("pool"),
+            "cluster": self.cluster,
+            "credential": self.credential,
+            **self.cloud.pool,
+        }
+        return pools.create(actor="test", replicas=replicas, **usual | fields)
+
+    def gpu_class(self, **fields):
+        self.with_passes = True
+        return GPUClassFactory(**{"resource_name": "nvidia.com/gpu"} | fields)
+
+    def order(self, gpu_class, count=1):
+        return devices.order(self.tenant, self.cluster, gpu_class, unique("hold"), count, actor="test")
+
+    def ready(self, replicas=1, **fields):
+        pool = self.pool(replicas, **fields)
+        self.until(lambda: phases(pool) == {"Ready": replicas})
+        return pool
+
+    def remove(self, pool, **limit):
+        pools.delete(pool, actor="test")
+        self.until(lambda: not MachinePool.objects.filter(pk=pool.pk).exists(), **limit)
+
+    def tokens(self):
+        return self.kube.list(
+            "Secret", "kube-system", labels=f"{MACHINE_LABEL} in ({','.join(self._names())})"
+        )
+
+    def lose_cluster(self):
+        self.cluster_is_readable = False
+        Feed.objects.update(fresh_until=self.clock() - timedelta(days=30))
+
+    def until(self, condition, minutes=60):
+        """Checks after every task, so that no state is missed."""
+        end, stride = self.clock() + timedelta(minutes=minutes), SHORTEST_STRIDE
+        while self.clock() < end:
+            before = progress()
+            for _ in self._round():
+                if condition():
+                    return
+            stride = min(2 * stride, LONGEST_STRIDE) if progress() == before else SHORTEST_STRIDE
+            self.clock.advance(stride)
+        states = [
+            *MachinePool.objects.values_list("message"),
+            *Machine.objects.values_list("phase", "message"),
+        ]
+        raise TimeoutError(f"Not after {minutes} simulated minutes: {states}")
+
+    def wait(self, minutes):
+        end = self.clock() + timedelta(minutes=minutes)
+        self.until(lambda: self.clock() >= end, minutes + 5)
+
+    def _round(self):
+        self.cloud.tick()
+        if self.cluster_is_readable:
+            self._read_cluster()
+        yield
+        while due := [(model, row) for model in schedule.TASKS for row in schedule.due(model, self.clock())]:
+            for _, row in due:
+                self.work_on(row)
+                yield
+            if all(model is not Machine for model, _ in due):
+                return
+
+    def work_on(self, row):
+        self.working_on = row.step if isinstance(row, Machine) else type(row).__name__
+        handler = Bugs()
+        jobs.log.addHandler(handler)
+        try:
+            jobs.run(type(row), row.pk, self.clock)
+        except Crash:
+            self.crashes += 1
+        finally:
+            jobs.log.removeHandler(handler)
+
+    def _read_cluster(self):
+        kind = kind_of(facts.Node)
+        found = listing.fetch(connection.connect(self.cluster), kind)
+        store.apply_listing(self.cluster.pk, kind, found, timedelta(minutes=5))
+        if self.with_passes:
+            running.run(self.cluster.pk)
+            assert not PassState.objects.get(cluster=self.cluster).error
+
+    def _names(self):
+        return {event.name for event in events.Event.objects.filter(kind="machine")} or {"none"}
+
+
+class Bugs(logging.Handler):
+    """A job survives an unexpected exception. A test must not."""
+
+    def emit(self, record):
+        raise record.exc_info[1]
+
+
+def progress():
+    return list(Machine.objects.order_by("pk").values_list("pk", "phase", "step"))
+
+
+def phases(pool):
+    return dict(Counter(pool.machines.values_list("phase", flat=True)))
+
+
+def fresh(row):
+    return type(row).objects.filter(pk=row.pk).first()
+
+
+def reasons(row):
+    return [event.reason for event in reversed(events.about(row))]
+
+
+def bought(pool):
+    return events.Event.objects.filter(kind="machine", reason="Instance", name__startswith=f"{pool}-").count()
