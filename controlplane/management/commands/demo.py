@@ -7,7 +7,9 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from controlplane.processes.ports import free_port, is_free
 from controlplane.processes.supervisor import until_signalled
+from controlplane.sandbox.api import ApiError
 from controlplane.sandbox.demo.run import run_demo
+from controlplane.sandbox.kube import KubeError
 
 USUAL_PORT = 8000
 
@@ -39,7 +41,13 @@ class Command(BaseCommand):
             folder = state or Path(
                 cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gpuplane-demo-"))
             )
-            run_demo(folder.expanduser().absolute(), port, empty=empty, kubevirt=not without, say=self.say)
+            try:
+                run_demo(
+                    folder.expanduser().absolute(), port, empty=empty, kubevirt=not without, say=self.say
+                )
+            except (ApiError, KubeError, TimeoutError) as error:
+                logs = f"The logs are in {folder}/logs." if state else "Pass --state DIR to keep the logs."
+                raise CommandError(f"The demo could not start. {error}\n{logs}") from error
 
     def say(self, text: str) -> None:
         self.stdout.write(text)

@@ -59,11 +59,15 @@ def load(api: Api, kube: Kube, cloud: Json, *, vms: bool) -> dict[str, str]:
     add_pods(kube)
     if vms:
         add_vms(kube)
+    add_pools(api, cloud)
     settled = {"trainer": "Running", "notebook": "Waiting"} | ({"render": "Running"} if vms else {})
     wait_for(
         lambda: settled.items() <= {each["name"]: each["phase"] for each in api.list("workloads")}.items(),
         "the example's workloads to settle",
         timeout=180,
+    )
+    wait_for(
+        lambda: api.list("worker-pools")[0]["status"]["ready_replicas"] == 2, "the example's worker pool"
     )
     return {tenant: api.post("tokens", name="demo", tenant=tenant)["token"] for tenant in TENANTS}
 
@@ -132,7 +136,9 @@ def add_vms(kube: Kube) -> None:
     kube.apply(manifests.vm("render", "globex", annotations={GPUS: "l40s=1"}, **size))
 
 
-def add_cloud(api: Api, cloud: Json) -> None:
+def add_pools(api: Api, cloud: Json) -> None:
+    workers = {"image": manifests.IMAGE, "replicas": 2, "gpu_class": "h100", "gpus_per_worker": 1}
+    ensure(api, "worker-pools", name="batch", tenant="acme", namespace="acme", **workers)
     ensure(api, "cloud-credentials", name="stand-in", **cloud)
     ensure(
         api,

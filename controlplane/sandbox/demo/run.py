@@ -7,13 +7,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NoReturn
 
-from controlplane.processes.ports import LOOPBACK, is_listening
-from controlplane.processes.process import Process, StartError, python_module
+from controlplane.processes.process import StartError
 from controlplane.processes.secrets import write_private
 from controlplane.processes.supervisor import sole_use_of, supervise
+from controlplane.sandbox.cloud import cloud_stand_in
 from controlplane.sandbox.cluster import ControlPlane
 from controlplane.sandbox.demo import example, tour
-from controlplane.sandbox.installation import CLUSTER_NAME, Installation, clean_environment
+from controlplane.sandbox.installation import CLUSTER_NAME, Installation
 from controlplane.sandbox.kube import Json
 from controlplane.sandbox.state import State
 
@@ -37,12 +37,7 @@ def run_demo(folder: Path, port: int, *, empty: bool, kubevirt: bool, say: Calla
 
         say("Starting etcd, kube-apiserver, kube-scheduler and kube-controller-manager")
         cluster = cleanup.enter_context(ControlPlane(folder, kubevirt=kubevirt))
-        cloud = {
-            "provider": "digitalocean",
-            "endpoint": f"http://{LOOPBACK}:{(cloud_port := state.port('cloud'))}",
-            "token": state.password("cloud"),
-        }
-        cloud_process = cloud_stand_in(cluster, cloud_port, cloud["token"])
+        cloud_process, cloud = cloud_stand_in(cluster, folder)
         cleanup.callback(cloud_process.stop)
         cloud_process.launch()
 
@@ -97,17 +92,6 @@ def claim_database(product: Installation, state: State) -> None:
         raise StartError(
             "This demo began with another DATABASE_URL. Use the same, or choose another --state."
         )
-
-
-def cloud_stand_in(cluster: ControlPlane, port: int, token: str) -> Process:
-    options = [f"--port={port}", f"--state={cluster.folder / 'demo'}", f"--kubeconfig={cluster.kubeconfig}"]
-    return Process(
-        "cloud",
-        python_module("controlplane.sandbox.digitalocean", *options),
-        clean_environment() | {"STAND_IN_TOKEN": token},
-        cluster.folder / "logs" / "cloud.log",
-        is_ready=lambda: is_listening(port),
-    )
 
 
 def create_admin(product: Installation, password: str) -> Json:

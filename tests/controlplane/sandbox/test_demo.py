@@ -1,14 +1,20 @@
 import json
 import shlex
 import socket
+import sqlite3
 import stat
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import httpx
+import pytest
 
+from controlplane.processes.process import StartError
 from controlplane.processes.roles import gpuplane_command
-from controlplane.sandbox.installation import clean_environment
+from controlplane.sandbox.demo.run import claim_database
+from controlplane.sandbox.installation import Installation, clean_environment
+from controlplane.sandbox.state import State
 from tests.live import phase_of, wait_for
 
 
@@ -38,6 +44,8 @@ def test_the_example_hoster_has_holds_a_waiting_pod_and_running_and_stopped_vms(
     assert demo.kube.get("Pod", "notebook", "globex")["spec"]["schedulingGates"]
     wait_for(lambda: demo.kube.get("VirtualMachine", "render", "globex")["status"]["ready"])
     assert demo.kube.get("VirtualMachine", "workstation", "acme")["status"]["printableStatus"] == "Stopped"
+    assert demo.api.list("worker-pools", name="batch")[0]["status"]["ready_replicas"] == 2
+    assert demo.api.list("machine-pools", name="burst")[0]["max_replicas"] == 3
 
 
 def test_every_printed_line_works_when_pasted(demo):
@@ -87,3 +95,15 @@ def test_a_folder_with_someone_elses_files_is_left_alone(tmp_path):
     (tmp_path / "kubeconfig").write_text("mine")
     assert "has its own kubeconfig" in refusal(f"--state={tmp_path}", "--port=0")
     assert (tmp_path / "kubeconfig").read_text() == "mine"
+
+
+def test_a_database_that_is_in_use_is_left_alone(sandbox_folder, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "real")) as real, real:
+        real.execute("CREATE TABLE django_migrations (id, app, name, applied)")
+        real.execute(
+            "INSERT INTO django_migrations VALUES (1, 'tenants', '0001_initial', '2020-01-01 00:00:00')"
+        )
+    folder = sandbox_folder()
+    product = Installation(folder, env={"DATABASE_URL": f"sqlite:///{tmp_path}/real"})
+    with pytest.raises(StartError, match="DATABASE_URL names a database that is in use"):
+        claim_database(product, State(folder / "demo"))
