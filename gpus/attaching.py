@@ -27,7 +27,7 @@ def kind_of(workload: Runnable) -> str:
     return names.POD if isinstance(workload, Pod) else names.VMI
 
 
-@transaction.atomic
+@transaction.atomic(savepoint=False)
 def attach(
     cluster: Cluster,
     workload: Runnable,
@@ -54,14 +54,12 @@ def attach(
             owner_uid=workload.owner.uid[:64] if workload.owner else "",
             claim_owner=asks.claim_owner(workload),
         )
-        for earlier in Attachment.objects.filter(pk__in=ended):
+        for earlier in Attachment.objects.filter(pk__in=ended) if ended else ():
             edit.change(earlier, ended=True)
         retried = _retried(attachment, workload, named)
-        freed = list(
-            GPUDevice.objects.filter(attachment__in=retried, type=DeviceType.ON_DEMAND).select_related(
-                "attachment"
-            )
-        )
+        freed = [
+            device for earlier in retried for device in earlier.devices.filter(type=DeviceType.ON_DEMAND)
+        ]
         devices = [_on_demand(attachment, offer.id, count) for offer, count in grant.on_demand.items()]
         quotas.check(
             lineage, [*(_line(device, -1) for device in freed), *(_line(device, 1) for device in devices)]
@@ -79,14 +77,14 @@ def attach(
 
 def _retried(attachment: Attachment, workload: Runnable, named: bool) -> list[Attachment]:
     """Earlier tries at the same start, which no pass has seen: a later admission step may have refused them."""
-    same = Q(name=attachment.name) if named else Q(pk__in=[])
+    same = Q(name=attachment.name) if named else Q()
     if attachment.owner_uid:
         same |= Q(owner_uid=attachment.owner_uid)
     # The API server calls again, with our stamp, after another webhook has changed the object.
     with suppress(ValueError):
         same |= Q(pk=UUID(workload.annotations.get(names.ATTACHMENT, "")))
     where = {"cluster": attachment.cluster_id, "kind": attachment.kind, "namespace": attachment.namespace}
-    return list(Attachment.objects.filter(same, uid="", **where))
+    return list(Attachment.objects.filter(same, uid="", **where)) if same else []
 
 
 def _supersede(edit: ledger.Edit, earlier: Attachment) -> None:

@@ -128,6 +128,8 @@ def _holds(
     cluster: Cluster, tenant_id: UUID, workload: Runnable, names_given: list[str]
 ) -> tuple[dict[str, GPUDevice], list[GPUDevice]]:
     """The holds that it names, and the others that are kept for it."""
+    if isinstance(workload, Pod) and not names_given:
+        return {}, []
     wanted = Q(name__in=names_given)
     if not isinstance(workload, Pod):
         wanted |= Q(for_vm=workload.key, cluster=cluster)

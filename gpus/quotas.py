@@ -51,7 +51,7 @@ def standings(quotas: Collection[Quota]) -> list[Standing]:
 
 def check(lineage: list[Tenant], changes: list[Line]) -> None:
     """Refuses changes that grow past a quota. Call it under `family.lock`, and write in that transaction."""
-    if not any(line.gpus > 0 for line in changes) or not (quotas := over(lineage)):
+    if not any(line.gpus > 0 for line in changes) or not (quotas := _limits(lineage)):
         return
     subtrees = _subtrees(quotas)
     # Read once: a pass may end a device at any moment, and that must not look like room we made.
@@ -61,7 +61,7 @@ def check(lineage: list[Tenant], changes: list[Line]) -> None:
         used, wanted = _total(quota, subtrees, before), _total(quota, subtrees, after)
         if wanted > max(used, quota.limit):
             whose = f"The quota of {quota.tenant}" + (
-                "" if quota.tenant == lineage[0] else ", a parent tenant,"
+                "" if quota.tenant_id == lineage[0].pk else ", a parent tenant,"
             )
             raise Conflict(
                 Reason.QUOTA_EXCEEDED.code,
@@ -102,6 +102,11 @@ def lines_of(tenant_ids: Collection[UUID]) -> list[Line]:
             lines.append(Line("live", tenant, cluster, gpu_class, count, owner, start))
     claims = Claim.objects.filter(**scope).values_list("tenant", "cluster", "gpu_class", "count", "owner")
     return lines + [Line("claim", *claim) for claim in claims]
+
+
+def _limits(lineage: list[Tenant]) -> list[Quota]:
+    """As `over`, without the joins: every start reads these, and only a refusal needs their names."""
+    return list(Quota.objects.filter(tenant__in=[tenant.pk for tenant in lineage]).order_by("limit"))
 
 
 def _subtrees(quotas: Iterable[Quota]) -> dict[UUID, set[UUID]]:

@@ -45,9 +45,11 @@ def _predecessors(
     """Which workloads in its way have ended though no pass has seen it, and whether its name is still taken."""
     same_name = {"kind": attaching.kind_of(workload), "namespace": workload.namespace, "name": workload.name}
     holders = [hold.next_attachment_id or hold.attachment_id for hold in grant.held] if holders_too else []
-    in_the_way = Q(pk__in=[holder for holder in holders if holder]) | (
-        Q(**same_name) if named else Q(pk__in=[])
-    )
+    in_the_way = Q(**same_name) if named else Q()
+    for holder in filter(None, holders):
+        in_the_way |= Q(pk=holder)
+    if not in_the_way:
+        return [], False
     ended = []
     for earlier in Attachment.objects.filter(in_the_way, cluster=cluster, ended=False).exclude(uid=""):
         is_namesake = named and all(getattr(earlier, field) == value for field, value in same_name.items())
