@@ -89,7 +89,7 @@ class Loader:
         entries = models.JournalEntry.objects.filter(cluster=self.cluster)
         self._cursor = self._seen_up_to = entries.aggregate(last=Max("pk", default=0))["last"]
         for kind in MODELS:
-            for record in self._rows(kind):
+            for record in self._rows(kind, cluster=self.cluster):
                 self.snapshot.store(kind, record.id, record)
 
     def _rules(self) -> Rules:
@@ -131,9 +131,5 @@ class Loader:
         self._cursor = self._seen_up_to
 
     def _rows(self, kind: type[Record], **where: object) -> Iterator[Record]:
-        rows = (
-            MODELS[kind]
-            ._default_manager.filter(cluster=self.cluster, **where)
-            .values(*kind.__struct_fields__)
-        )
+        rows = MODELS[kind]._default_manager.filter(**where).values(*kind.__struct_fields__)
         return (kind(**row) for row in rows)

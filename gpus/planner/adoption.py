@@ -19,7 +19,7 @@ VMI_LAG = timedelta(minutes=1)
 
 def adopt(plan: Plan) -> None:
     view = plan.after
-    for pod in [pod for room in view.rooms().values() if room.uncovered for pod in room.uncovered]:
+    for pod in [pod for room in view.room_table().where("uncovered") for pod in room.uncovered]:
         tenant_id = view.rules.tenant_of(pod.namespace)
         if tenant_id and not view.attachment_of(pod) and (subject := _subject(plan, pod)):
             _adopt(plan, pod, subject, tenant_id)

@@ -17,7 +17,7 @@ CORDON_LAG = timedelta(seconds=30)
 
 
 def end_abandoned_drains(plan: Plan) -> None:
-    for state in [state for state in plan.after.node_states if state.draining_since]:
+    for state in plan.after.node_states.where("draining"):
         node = plan.after.nodes.get(state.name)
         if node and not node.cordoned and plan.now - (state.draining_since or plan.now) > CORDON_LAG:
             plan.put(state, draining_since=None)
@@ -26,8 +26,8 @@ def end_abandoned_drains(plan: Plan) -> None:
 def report_nodes(plan: Plan) -> None:
     view = plan.after
     rooms, earlier = view.rooms(), view.reported_rooms
-    for state in [state for state in view.node_states if state.name not in rooms]:
-        plan.drop(state)
+    for name in view.node_states.keys("name") - rooms.keys():
+        plan.drop(state_of(view, name))
     for name, room in [(name, room) for name, room in rooms.items() if earlier.get(name) is not room]:
         plan.put(state_of(view, name), ready=room.node.ready, cordoned=room.node.cordoned, gpus=room.report)
     view.reported_rooms = rooms.copy()
@@ -35,19 +35,14 @@ def report_nodes(plan: Plan) -> None:
 
 def report_classes(plan: Plan) -> None:
     view = plan.after
-    rooms = view.rooms().values()
+    rooms = view.room_table()
+    standings, vacancies = rooms.samples("standing"), rooms.samples("vacancy")
     lost = {device.gpu_class_id for device in view.devices.where("unplaced") if device.phase == Phase.LOST}
     for offer in view.offers.all:
         name = offer.name
-        serving = [room for room in rooms if name in room.tallies]
-        totals = Tally(
-            *map(sum, zip([0] * len(Tally._fields), *(r.tallies[name] for r in serving), strict=True))
-        )
-        open_rooms = [room for room in serving if room.free.get(name)]
-        exclusions = Counter(
-            room.excluded[name].value for room in serving if room.excluded and name in room.excluded
-        )
-        exclusions[Rule.NOT_SERVING.value] = len(rooms) - len(serving)
+        serving = [room for room, _ in standings if name in room.tallies]
+        open_rooms = [room for room, _ in vacancies if room.free.get(name)]
+        totals, exclusions = _add_up(name, standings)
         plan.put(
             ClassStatus(
                 id=derived_id(view.rules.cluster_id, "status", offer.id),
@@ -57,11 +52,23 @@ def report_classes(plan: Plan) -> None:
                     offer, [(room.free[name], room.cpu, room.memory) for room in open_rooms]
                 ),
                 largest_node=_largest_node(offer, serving),
-                conditions=_conditions(plan, offer, exclusions.total() < len(rooms), offer.id in lost),
-                exclusions=dict(+exclusions),
+                conditions=_conditions(plan, offer, exclusions.total() < len(rooms.rows), offer.id in lost),
+                exclusions=dict(exclusions),
                 **totals._asdict(),
             )
         )
+
+
+def _add_up(name: str, standings: Sequence[tuple[Room, int]]) -> tuple[Tally, Counter[str]]:
+    """A class's totals, and how many nodes each rule excludes."""
+    totals = [0] * len(Tally._fields)
+    exclusions: Counter[str] = Counter()
+    for room, count in standings:
+        if rule := room.excluded.get(name) if name in room.tallies else Rule.NOT_SERVING:
+            exclusions[rule.value] += count
+        for position, units in enumerate(room.tallies.get(name, ())):
+            totals[position] += count * units
+    return Tally(*totals), exclusions
 
 
 def _largest_node(offer: Offer, serving: Sequence[Room]) -> int:

@@ -31,11 +31,12 @@ def recover(plan: Plan) -> None:
 
 def lose(plan: Plan) -> None:
     view = plan.after
-    for device in [d for d in view.devices if d.node and d.node not in view.nodes and d.is_placed]:
+    missing = sorted(view.devices.keys("node") - view.nodes.keys())
+    for device in [d for name in missing for d in view.devices.where("node", name) if d.is_placed]:
         departed = view.departed_nodes.get(device.node)
         at, estimated = (departed.ended_at, departed.estimated) if departed else (None, False)
         _lose(plan, device, Reason.NODE_DELETED, at, estimated)
-    for name in [name for name, room in view.rooms().items() if room.is_short]:
+    for name in [room.node.name for room in view.room_table().where("short")]:
         state = state_of(view, name)
         since = state.short_since or plan.now
         plan.put(state, short_since=since)
@@ -45,7 +46,7 @@ def lose(plan: Plan) -> None:
 
 def stop_clocks(plan: Plan) -> None:
     rooms = plan.after.rooms()
-    for state in [state for state in plan.after.node_states if state.short_since]:
+    for state in plan.after.node_states.where("short"):
         if state.name in rooms and not rooms[state.name].is_short:
             plan.put(state, short_since=None)
 

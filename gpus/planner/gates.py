@@ -49,8 +49,8 @@ def replace_refused(plan: Plan) -> None:
 
 def evict_from_draining(plan: Plan) -> None:
     view = plan.after
-    for state in view.node_states:
-        if state.draining_since and view.rules.enforced:
+    for state in view.node_states.where("draining"):
+        if view.rules.enforced:
             pods = (view.pods.get(pin.pod_uid) for pin in view.attachments.where("node", state.name))
             plan.evict += [p for p in pods if p and p.is_live and not (p.terminating or p.is_node_bound)]
 

@@ -28,8 +28,7 @@ def of(view: Snapshot, workload: Runnable) -> Neighbours:
     wish, rooms = workload.scheduling, view.rooms().values()
     forbidden = {
         domain
-        for room in rooms
-        if room.repelling
+        for room in view.room_table().where("repelling")
         for pod in room.repelling
         for term in pod.scheduling.anti_affinity
         if _selects(view, term, pod, workload) and (domain := _domain(term, room.node))

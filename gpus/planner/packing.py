@@ -1,11 +1,13 @@
 """Which of the nodes that could take a demand should."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from gpus.planner.fit import Demand
 from gpus.planner.rooms import Room
+from gpus.planner.table import Table
 
 # Pods vary, so a GPU is still of use with a part of the CPU and memory that the average one gets.
 # Asking for all of the average would break up whole nodes to spare GPUs that a lighter pod could take.
@@ -37,19 +39,16 @@ class Appetite(NamedTuple):
         return free - fed
 
 
-def best_first(demand: Demand, rooms: Collection[Room], appetite: Appetite) -> Iterator[Room]:
+def best_first(demand: Demand, rooms: Table[Room], appetite: Appetite) -> Iterator[Room]:
     """The nodes with room: first those where it strands the fewest GPUs, then the fullest."""
     offer, count = next(iter(demand.counts.items()))
-    name, cpu, memory = offer.name, demand.cpu, demand.memory
-    # A fleet has thousands of nodes in a few dozen states, so each state is scored once.
-    alike: dict[tuple[int, int, int], list[Room]] = defaultdict(list)
-    for room in rooms:
-        if room.free.get(name, 0) >= count:
-            alike[room.free[name], room.cpu, room.memory].append(room)
 
-    def cost(state: tuple[int, int, int]) -> tuple[int, ...]:
-        after = (state[0] - count, state[1] - cpu, state[2] - memory)
-        return appetite.stranded(*after) - appetite.stranded(*state), *after
+    def cost(room: Room) -> tuple[int, ...]:
+        before = (room.free[offer.name], room.cpu, room.memory)
+        after = (before[0] - count, room.cpu - demand.cpu, room.memory - demand.memory)
+        return appetite.stranded(*after) - appetite.stranded(*before), *after
 
-    for state in sorted(alike, key=cost):
-        yield from sorted(alike[state], key=lambda room: room.node.name)
+    samples = [room for room, _ in rooms.samples("vacancy") if room.free.get(offer.name, 0) >= count]
+    for _, equals in groupby(sorted(samples, key=cost), cost):
+        alike = [room for sample in equals for room in rooms.where("vacancy", sample.vacancy)]
+        yield from sorted(alike, key=attrgetter("node.name"))

@@ -32,10 +32,9 @@ def place(plan: Plan) -> None:
 
 def _asked_to_move(plan: Plan) -> list[Device]:
     view = plan.after
-    moving = {device.id: device for device in view.devices if device.move_to}
-    for state in view.node_states:
-        if state.draining_since:
-            moving |= {d.id: d for d in view.devices.where("node", state.name) if d.phase == Phase.BOUND}
+    moving = {device.id: device for device in view.devices.where("moving")}
+    for state in view.node_states.where("draining"):
+        moving |= {d.id: d for d in view.devices.where("node", state.name) if d.phase == Phase.BOUND}
     return sorted(moving.values(), key=lambda device: (device.created_at, device.id))
 
 
@@ -114,8 +113,8 @@ class _Placer:
         }
 
     def _best(self, demand: Demand) -> str | None:
-        rooms = self.view.rooms().values()
-        appetite = (self._appetite or packing.Appetite.of(rooms)).plus(demand)
+        rooms = self.view.room_table()
+        appetite = (self._appetite or packing.Appetite.of(rooms.rows.values())).plus(demand)
         for room in packing.best_first(demand, rooms, appetite):
             if fit.obstacle(demand, room) is None:
                 self._appetite = appetite

@@ -4,7 +4,7 @@ from gpus.planner.plan import Plan
 
 
 def finish(plan: Plan) -> None:
-    for device in [d for d in plan.after.devices if d.expires_at or d.released_at]:
+    for device in plan.after.devices.where("ending"):
         if device.expires_at and device.expires_at <= plan.now and not device.released_at:
             device = plan.put(device, released_at=device.expires_at)
             plan.note(device, "Expired", "It has expired, and is released.")

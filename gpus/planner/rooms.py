@@ -1,7 +1,7 @@
 """What is taken and what is left on one node."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 from uuid import UUID
@@ -68,6 +68,17 @@ class Room(Struct, frozen=True, kw_only=True, gc=False):
     is_short: bool
     # The GPUs, CPU and memory that its GPU pods ask for.
     appetite: tuple[int, int, int]
+
+    @property
+    def standing(self) -> Hashable:
+        """The same for rooms that count alike in every class's totals."""
+        size = self.node.allocatable
+        return *self.tallies.items(), *self.excluded.items(), size.get(CPU), size.get(MEMORY)
+
+    @property
+    def vacancy(self) -> Hashable:
+        """The same for rooms that have the same to give. Empty if no GPU is free."""
+        return (*self.free.items(), self.cpu, self.memory) if any(self.free.values()) else ()
 
 
 def measure(

@@ -83,6 +83,8 @@ class Snapshot:
             next_attachment=lambda device: device.next_attachment_id,
             for_vm=lambda device: device.for_vm,
             unplaced=lambda device: not device.is_placed,
+            ending=lambda device: bool(device.expires_at or device.released_at),
+            moving=lambda device: bool(device.move_to),
         )
         self.attachments: Table[Attachment] = Table(
             uid=lambda attachment: attachment.uid,
@@ -94,7 +96,11 @@ class Snapshot:
         self.claims: Table[Claim] = Table(
             owner=lambda claim: claim.owner, fresh=lambda claim: bool(claim.written_at)
         )
-        self.node_states: Table[NodeState] = Table(name=lambda state: state.name)
+        self.node_states: Table[NodeState] = Table(
+            name=lambda state: state.name,
+            draining=lambda state: bool(state.draining_since),
+            short=lambda state: bool(state.short_since),
+        )
         self.statuses: Table[ClassStatus] = Table()
         self.workloads: Table[Workload] = Table(
             key=lambda workload: workload.key,
@@ -102,7 +108,14 @@ class Snapshot:
         )
         self.avoidances: Table[Avoidance] = Table(owner=lambda avoidance: avoidance.owner_uid)
 
-        self._rooms: dict[str, Room] = {}
+        # A fleet has thousands of nodes in a few dozen states, so a pass goes through the states.
+        self._rooms: Table[Room] = Table(
+            standing=lambda room: room.standing,
+            vacancy=lambda room: room.vacancy,
+            uncovered=lambda room: bool(room.uncovered),
+            repelling=lambda room: bool(room.repelling),
+            short=lambda room: room.is_short,
+        )
         self._stale_rooms: set[str] = set()
         # The rooms that the nodes' rows were last written from.
         self.reported_rooms: dict[str, Room] = {}
@@ -194,11 +207,12 @@ class Snapshot:
         return bool(attachment and attachment.pod_uid)
 
     def rooms(self) -> dict[str, Room]:
+        return self.room_table().rows
+
+    def room_table(self) -> Table[Room]:
         while self._stale_rooms:
-            if (name := self._stale_rooms.pop()) in self.nodes:
-                self._rooms[name] = self.room_without(name)
-            else:
-                self._rooms.pop(name, None)
+            name = self._stale_rooms.pop()
+            self._rooms.set(name, self.room_without(name) if name in self.nodes else None)
         return self._rooms
 
     def room_without(self, name: str, leaving: Collection[Device] = ()) -> Room:

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, KeysView
 from copy import copy
 from typing import Any, Generic, TypeVar
 
@@ -24,6 +24,13 @@ class Table(Generic[Row]):
     def where(self, index: str, key: Hashable = True) -> Collection[Row]:
         group = self._groups[index].get(key)
         return tuple(group.values()) if group else ()
+
+    def keys(self, index: str) -> KeysView[Any]:
+        return self._groups[index].keys()
+
+    def samples(self, index: str) -> list[tuple[Row, int]]:
+        """One row of each group, and how many the group has."""
+        return [(next(iter(group.values())), len(group)) for group in self._groups[index].values()]
 
     def first(self, index: str, key: Hashable) -> Row | None:
         group = self._groups[index].get(key)
