@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from clusters import facts, leases, names, quantities
 from clusters.kube import Expired, Kube, KubeError
+from clusters.matching import Json
 from clusters.mirror import listing, store
 from clusters.mirror.kinds import KINDS, Kind
 from clusters.mirror.pacing import Pace
@@ -93,14 +94,17 @@ class ClusterWatcher(threading.Thread):
             self.stopping.wait(RETRY_SECONDS)
 
     def _watch(self, kind: Kind, version: int) -> None:
+        opened_at = timezone.now()
         while not self.stopping.is_set():
-            opened = time.monotonic()
+            # Whatever happened before the last watch was opened, that one has told.
+            since, opened_at, opened = opened_at, timezone.now(), time.monotonic()
             for event in self._api.watch(kind.resource, str(version), self._watch_seconds):
                 obj = event["object"]
                 version = int(obj["metadata"]["resourceVersion"])
                 seen = None if event["type"] == "BOOKMARK" else store.readable(kind, obj)
                 if event["type"] == "DELETED":
-                    seen = replace(seen or kind.facts(uid=obj["metadata"]["uid"], name=""), gone=True)
+                    seen = seen or kind.facts(uid=obj["metadata"]["uid"], name="")
+                    seen = _deleted(seen, obj["metadata"], since)
                 self._reports.put((kind, store.Change(version, seen)))
             self._reports.put((kind, Heard(timezone.now())))
             # A server that ends every watch at once must not be asked in a tight loop.
@@ -159,6 +163,16 @@ class ClusterWatcher(threading.Thread):
             self._following.remove(kind.name)
             feed.update(fresh_until=timezone.now())
         return False
+
+
+def _deleted(seen: facts.Facts, metadata: Json, since: datetime) -> facts.Facts:
+    """A pod that is deleted by force never reports an end, and a stalled watcher hears of it late.
+
+    It is known to have gone after `since`. Its stamp may be older: that of the first request to delete it.
+    """
+    if isinstance(seen, facts.Pod | facts.Vmi) and not seen.ended_at and "deletionTimestamp" in metadata:
+        seen = replace(seen, ended_at=max(since, datetime.fromisoformat(metadata["deletionTimestamp"])))
+    return replace(seen, gone=True)
 
 
 def _is_relevant(seen: facts.Facts) -> bool:
