@@ -23,6 +23,7 @@ from gpus import models
 from tenants.encryption import Sealed
 from tenants.fields import new_id
 from tenants.models import Event, Tenant, Token
+from workers.models import CloudCredential, Listing, Machine, MachinePool, Orphan, WorkerPool
 
 
 def numbered(prefix):
@@ -213,3 +214,72 @@ class UsageFactory(DjangoModelFactory):
     currency = "USD"
     started_at = datetime(2025, 1, 15, tzinfo=UTC)
     ended_at = LazyAttribute(lambda record: record.started_at + timedelta(hours=record.hours))
+
+
+class WorkerPoolFactory(DjangoModelFactory):
+    """It has no claim, so it counts in no quota."""
+
+    class Meta:
+        model = WorkerPool
+
+    name = numbered("pool")
+    namespace = SubFactory(NamespaceFactory)
+    tenant = SelfAttribute("namespace.tenant")
+    cluster = SelfAttribute("namespace.cluster")
+    image = "example.com/worker"
+    replicas = 1
+
+
+class CloudCredentialFactory(DjangoModelFactory):
+    """Its endpoint is a loopback port where nothing listens."""
+
+    class Meta:
+        model = CloudCredential
+
+    name = numbered("cloud")
+    provider = "digitalocean"
+    endpoint = "http://127.0.0.1:9"
+    secrets = LazyFunction(lambda: Sealed.of('{"token": "secret"}'))
+
+
+class MachinePoolFactory(DjangoModelFactory):
+    class Meta:
+        model = MachinePool
+
+    name = numbered("pool")
+    cluster = SubFactory(ClusterFactory)
+    credential = SubFactory(CloudCredentialFactory)
+    region = "tor1"
+    instance_type = "gpu-h100x8-640gb"
+    image = "gpu-h100x8-base"
+    replicas = 1
+
+
+class MachineFactory(DjangoModelFactory):
+    """For lists and pages: it has no blueprint, so no step can be taken on it."""
+
+    class Meta:
+        model = Machine
+
+    name = numbered("machine")
+    pool = SubFactory(MachinePoolFactory)
+    built_from = Dict({})
+
+
+class ListingFactory(DjangoModelFactory):
+    class Meta:
+        model = Listing
+
+    credential = SubFactory(CloudCredentialFactory)
+
+
+class OrphanFactory(DjangoModelFactory):
+    class Meta:
+        model = Orphan
+
+    listing = SubFactory(ListingFactory)
+    credential = SelfAttribute("listing.credential")
+    name = numbered("machine")
+    kind = "volume"
+    external_id = numbered("volume")
+    found_at = LazyFunction(timezone.now)

@@ -1,0 +1,1 @@
+"""The hoster's configuration as a file. It is read and written through the API's own serializers."""

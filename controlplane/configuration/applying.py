@@ -1,0 +1,145 @@
+"""Making the database agree with a file's entries: all of them, or none."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from django.db import transaction
+from drf_standardized_errors.formatter import flatten_errors
+from rest_framework.exceptions import ValidationError
+
+from controlplane.configuration import sections
+from controlplane.configuration.reading import Entry, Problem, Rejected
+from controlplane.configuration.sections import CLASSES, SECTIONS, TENANTS, Key, Section, Snapshot, Values
+from gpus import ledger
+from tenants import family
+from tenants.api.access import Caller
+from tenants.errors import Conflict, Invalid, Refusal
+from tenants.models import Tenant
+from workers.models import CloudCredential
+
+_REFERENCES = {"tenant": TENANTS, "parent": TENANTS, "gpu_class": CLASSES, "namespace": sections.NAMESPACES}
+
+
+@transaction.atomic
+def apply(entries: list[Entry], *, actor: str, dry_run: bool = False) -> tuple[Snapshot, Snapshot]:
+    """Returns the configuration before and after. What the entries leave out stays as it is."""
+    # In the order that every other writer takes them, whatever order the entries need them in.
+    family.lock_all()
+    ledger.lock_all()
+    run = _Run(sections.snapshot(), {"caller": Caller(actor), "dry_run": dry_run})
+    for entry in _in_order(entries):
+        run.apply(entry)
+    if run.problems:
+        raise Rejected(run.problems)
+    for entry in entries:
+        if entry.section is TENANTS and entry.values.get("default_cluster", "") is None:
+            run.keep_without_default_cluster(entry)
+    after = sections.snapshot()
+    transaction.set_rollback(dry_run)
+    return run.before, after
+
+
+@dataclass
+class _Run:
+    before: Snapshot
+    context: dict[str, Any]
+    seen: dict[tuple[Section, Key], Entry] = field(default_factory=dict)
+    failed: set[tuple[Section, str]] = field(default_factory=set)
+    problems: list[Problem] = field(default_factory=list)
+
+    def apply(self, entry: Entry) -> None:
+        faults: list[tuple[str | None, str]] = []
+        try:
+            self._write(entry)
+            return
+        except Refusal as refusal:
+            faults = [(refusal.attr, refusal.message)]
+        except ValidationError as error:
+            faults = [(fault.attr, fault.detail) for fault in flatten_errors(error.detail)]
+        # What fails only because an earlier entry did is not worth reporting.
+        if not any((to, str(entry.values.get(name))) in self.failed for name, to in _REFERENCES.items()):
+            self.problems += [entry.problem(attr, message) for attr, message in faults]
+        self.failed.add((entry.section, str(entry.values.get("name", ""))))
+
+    def keep_without_default_cluster(self, entry: Entry) -> None:
+        """A namespace sets its tenant's default cluster, which the next run would otherwise take back."""
+        if tenant := Tenant.objects.exclude(default_cluster=None).filter(name=entry.values["name"]).first():
+            self._save(TENANTS, tenant, {"default_cluster": None})
+
+    def _write(self, entry: Entry) -> None:
+        section, values = entry.section, _with_default_cluster(entry)
+        key = section.key_of(values)
+        if (twin := self.seen.setdefault((section, key), entry)) is not entry:
+            raise Invalid(None, f"This is already in {twin.file}, line {twin.node.line}.")
+        known = self.before[section].get(key, {})
+        changes = {n: v for n, v in values.items() if n not in known or _as_text(v) != _as_text(known[n])}
+        if known and not changes:
+            return
+        row = section.find(key)
+        if getattr(row, "deleted_at", None):
+            raise Conflict("in_use", "It is being deleted. Apply again once it is gone.")
+        if row and changes and not hasattr(section.view, "update"):
+            if fixed := sorted(changes.keys() - set(section.identity)):
+                raise Invalid(fixed[0], "This can't change. Delete the object first.")
+            return
+        if row is None and sections.sizes_itself(section, values):
+            changes.setdefault("replicas", values.get("min_replicas", 0))
+        if "options" in changes:
+            changes["options"] = _typed_options(changes["options"], (known | values).get("credential"))
+        self._save(section, row, changes)
+
+    def _save(self, section: Section, row: Any, values: Values) -> None:
+        serializer = section.view.serializer_class(row, values, partial=bool(row), context=self.context)
+        serializer.is_valid(raise_exception=True)
+        with transaction.atomic():
+            serializer.save()
+
+
+def _in_order(entries: list[Entry]) -> list[Entry]:
+    """By section, and parents before their children."""
+    parents = {
+        str(e.values.get("name")): str(e.values.get("parent")) for e in entries if e.section is TENANTS
+    }
+
+    def ancestors(name: str) -> Iterator[str]:
+        visited = set()
+        while name in parents and name not in visited:
+            visited.add(name)
+            yield (name := parents[name])
+
+    def rank(entry: Entry) -> tuple[int, int]:
+        depth = len(list(ancestors(str(entry.values.get("name"))))) if entry.section is TENANTS else 0
+        return SECTIONS.index(entry.section), depth
+
+    return sorted(entries, key=rank)
+
+
+def _with_default_cluster(entry: Entry) -> Values:
+    if "cluster" not in entry.section.identity or "cluster" in entry.values:
+        return entry.values
+    tenant = Tenant.objects.filter(name=entry.values.get("tenant"))
+    cluster = tenant.values_list("default_cluster__name", flat=True).first()
+    return entry.values | ({"cluster": cluster} if cluster else {})
+
+
+def _as_text(value: Any) -> Any:
+    """A value as a file gives it, where 4 and "4" are the same."""
+    if isinstance(value, dict):
+        return {key: _as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_text(item) for item in value]
+    if isinstance(value, bool):
+        return str(value).lower()
+    return None if value is None else str(value)
+
+
+def _typed_options(options: Any, credential_name: Any) -> Any:
+    """Only the provider knows which of its options are numbers."""
+    if credential := CloudCredential.objects.filter(name=credential_name).first():
+        with suppress(msgspec.ValidationError):  # The service says what is wrong.
+            typed = msgspec.convert(options, credential.provider_type.options_type, strict=False)
+            return {name: msgspec.to_builtins(getattr(typed, name)) for name in options}
+    return options
