@@ -22,7 +22,15 @@ _PLAIN_TAGS = {None, "!"} | {
     f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", "bool", "map", "seq")
 }
 _SURROGATE_PAIR = re.compile(r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
-_UNPRINTABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
+# What copying leaves behind. YAML would take some of it for part of a key or a value.
+_STRAY = {
+    "[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]": (
+        "The character U+{code:04X} has no place in a text file."
+    ),
+    r"(?m)^[- ]*([-\w./]+: *)?\xa0": "This has a no-break space, as text from a web page does. Retype it.",
+    "(?m)^```": "Remove the ``` lines around the text.",
+    r"\A\s*//": "JSON has no comments. Start the line with # instead of //.",
+}
 
 
 class Unreadable(Exception):
@@ -84,9 +92,9 @@ def _decode(raw: bytes) -> str:
 def _tidy(text: str) -> str:
     # Joining files leaves byte order marks at the start of lines, and DOS leaves an end-of-file mark.
     text = re.sub("(?m)^\ufeff+", "", re.sub("\r*\n|\r", "\n", text)).removesuffix("\x1a")
-    if found := _UNPRINTABLE.search(text):
-        line = text.count("\n", 0, found.start()) + 1
-        raise Unreadable(line, f"The character U+{ord(found[0]):04X} has no place in a text file.")
+    for pattern, cause in _STRAY.items():
+        if found := re.search(pattern, text):
+            raise Unreadable(text.count("\n", 0, found.start()) + 1, cause.format(code=ord(found[0][-1])))
     if not _is_json(text):
         return text
     # The two things that JSON allows and YAML doesn't: tabs, and a character written as two escapes.
@@ -105,8 +113,8 @@ def _is_json(text: str) -> bool:
 
 def _syntax_error(error: yaml.MarkedYAMLError, lines: list[str]) -> Unreadable:
     line = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
-    if re.match(" *[\t\xa0]", lines[line - 1]):
-        return Unreadable(line, "Indent with plain spaces, not tabs or no-break spaces.")
+    if re.match(" *\t", lines[line - 1]):
+        return Unreadable(line, "Indent with plain spaces, not tabs.")
     began = error.context_mark.line + 1 if error.context_mark else line
     since = f", {error.context} on line {began}" if began != line else ""
     return Unreadable(line, f"This is not valid YAML: {error.problem}{since}.")

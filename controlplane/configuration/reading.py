@@ -46,9 +46,13 @@ class Entry:
 
 def entries(file: str, source: bytes) -> list[Entry]:
     try:
-        found = [item for document in documents.read(source) for item in _document(file, document)]
+        parts = documents.read(source)
     except documents.Unreadable as error:
         raise Rejected([Problem(file, error.line, error.cause)]) from None
+    if not source.strip():
+        # A failed export or download leaves this, and a pipeline should not go on as if it were applied.
+        raise Rejected([Problem(file, 1, "The file is empty.")])
+    found = [item for document in parts for item in _document(file, document)]
     if problems := [item for item in found if isinstance(item, Problem)]:
         raise Rejected(problems)
     return [item for item in found if isinstance(item, Entry)]

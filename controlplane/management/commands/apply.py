@@ -1,3 +1,4 @@
+import io
 import sys
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,9 @@ class Command(ServiceCommand):
             before, after = applying.apply(entries, actor=self.actor, dry_run=dry_run)
         except reading.Rejected as problems:
             raise CommandError(f"Nothing was changed.\n{problems}") from None
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # It is committed, so a character that the locale lacks must not make it look failed.
+            sys.stdout.reconfigure(errors="backslashreplace")
         changes = list(printing.changes(before, after))
         for change in changes:
             self.stdout.write(str(change))

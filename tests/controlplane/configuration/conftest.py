@@ -4,25 +4,13 @@ from pathlib import Path
 import pytest
 from django.core.management import call_command
 
-from controlplane.sandbox.digitalocean.server import StandIn
-from workers.clouds import credentials
-
-
-@pytest.fixture(scope="module")
-def digitalocean():
-    with StandIn("cloud-token") as stand_in:
-        yield stand_in
+from tests.factories import CloudCredentialFactory
 
 
 @pytest.fixture
-def example(east, digitalocean):
+def example(east):
     """The text of hoster.yaml, with what it refers to in place."""
-    access = {
-        "provider": "digitalocean",
-        "endpoint": digitalocean.endpoint,
-        "secrets": {"token": "cloud-token"},
-    }
-    credentials.create(name="cloud", actor="test", **access)
+    CloudCredentialFactory(name="cloud")
     return Path(__file__).with_name("hoster.yaml").read_text()
 
 

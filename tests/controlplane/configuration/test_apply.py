@@ -141,6 +141,7 @@ def test_every_faulty_entry_is_reported(apply):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
+        ("\n", "line 1: The file is empty."),
         ("- name: acme", "line 1: Expected sections"),
         ("tenants:\n  name: acme", "line 1: tenants must be a list"),
         ("tenants:\n- acme", "line 2: An entry of tenants must have fields"),
