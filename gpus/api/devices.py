@@ -119,6 +119,7 @@ class Devices(Managed):
         "reason": "reason",
         "type": "type",
         "node": "node",
+        "for_vm": "for_vm",
     }
 
     def perform_destroy(self, device: GPUDevice) -> None:

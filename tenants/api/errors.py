@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from django.core.exceptions import SuspiciousOperation
+from django.conf import settings
+from django.core.exceptions import RequestDataTooBig, SuspiciousOperation
 from drf_standardized_errors.handler import exception_handler as standard_handler
 from rest_framework.response import Response
 from rest_framework.views import set_rollback
 
-from tenants.errors import Invalid, Refusal
+from tenants.errors import Invalid, Refusal, TooLarge
 
 
 def body(kind: str, code: str, detail: str, attr: str | None = None) -> dict[str, Any]:
@@ -15,7 +16,11 @@ def body(kind: str, code: str, detail: str, attr: str | None = None) -> dict[str
 
 
 def exception_handler(error: Exception, context: Any) -> Response | None:
-    if isinstance(error, SuspiciousOperation):
+    if isinstance(error, RequestDataTooBig):
+        error = TooLarge(
+            "too_large", f"The body is larger than {settings.DATA_UPLOAD_MAX_MEMORY_SIZE} bytes."
+        )
+    elif isinstance(error, SuspiciousOperation):
         error = Invalid(None, str(error))
     if not isinstance(error, Refusal):
         return standard_handler(error, context)

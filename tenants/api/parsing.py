@@ -5,10 +5,11 @@ from typing import IO, Any
 
 import msgspec
 from django.conf import settings
+from django.core.exceptions import RequestDataTooBig
 from rest_framework.exceptions import ParseError
 from rest_framework.parsers import JSONParser
 
-from tenants.errors import Invalid, TooLarge
+from tenants.errors import Invalid
 
 MAX_DEPTH = 20
 
@@ -18,7 +19,7 @@ class BoundedJSONParser(JSONParser):
         limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
         raw = stream.read(limit + 1)
         if len(raw) > limit:
-            raise TooLarge("too_large", f"The body is larger than {limit} bytes.")
+            raise RequestDataTooBig
         try:
             data = msgspec.json.decode(raw.removeprefix(codecs.BOM_UTF8))
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
