@@ -13,6 +13,7 @@ from django.utils import timezone
 
 from benchmarks.estates import HOLD_GPUS, Estate
 from clusters.models import Cluster, Namespace, PassState
+from controlplane import rollups
 from gpus import ledger
 from gpus.models import GPUClass, GPUDevice, Quota, UsageRecord
 from gpus.passes import running
@@ -43,9 +44,10 @@ def populate(tenant_count: int) -> None:
 
 
 def prepare_pages() -> dict[str, str]:
-    """Does what autovacuum would have done long before, and returns an administrator's cookies."""
+    """Does what autovacuum and beat would have done long before, and returns an administrator's cookies."""
     with connection.cursor() as cursor:
         cursor.execute("ANALYZE")
+    rollups.refresh()
     client = Client()
     client.force_login(User.objects.create_superuser("bench"), "django.contrib.auth.backends.ModelBackend")
     return {name: cookie.value for name, cookie in client.cookies.items()}

@@ -5,11 +5,13 @@ from collections.abc import Container, Iterable
 from uuid import UUID
 
 from django.db import transaction
+from django.db.models import QuerySet
 
 from clusters import kube, leases
 from clusters.kube import Conflicting, Kube, KubeError, Unreachable
 from clusters.models import Cluster, Namespace
 from tenants import records
+from tenants.compiling import compiled
 from tenants.errors import Invalid
 from tenants.models import Tenant
 
@@ -40,8 +42,12 @@ def refuse_exempting_owned(cluster: Cluster, exempt: Iterable[str]) -> None:
 
 
 def tenant_of(cluster: Cluster, name: str) -> UUID | None:
-    owner = Namespace.objects.filter(cluster=cluster, name=name).values_list("tenant", flat=True).first()
-    return owner or cluster.default_tenant_id
+    return next((found.tenant_id for found in _named(cluster.pk, name)), cluster.default_tenant_id)
+
+
+@compiled
+def _named(cluster_id: UUID, name: str) -> QuerySet[Namespace]:
+    return Namespace.objects.filter(cluster=cluster_id, name=name)
 
 
 def create_missing(cluster: Cluster, api: Kube, known: dict[str, bool], present: Container[str]) -> None:

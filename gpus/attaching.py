@@ -5,7 +5,7 @@ from contextlib import suppress
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Q, Sum
+from django.db.models import Q, QuerySet, Sum
 
 from clusters import names
 from clusters.facts import Pod, Runnable
@@ -17,6 +17,7 @@ from gpus.models import Attachment, Claim, GPUDevice
 from gpus.planner.records import on_demand_name
 from gpus.terms import DeviceType, Reason, gpus
 from tenants import family
+from tenants.compiling import compiled
 from tenants.errors import Conflict
 
 # These pass with time, so a pod that a controller owns waits for them.
@@ -77,14 +78,20 @@ def attach(
 
 def _retried(attachment: Attachment, workload: Runnable, named: bool) -> list[Attachment]:
     """Earlier tries at the same start, which no pass has seen: a later admission step may have refused them."""
-    same = Q(name=attachment.name) if named else Q()
-    if attachment.owner_uid:
-        same |= Q(owner_uid=attachment.owner_uid)
+    stamp = None
     # The API server calls again, with our stamp, after another webhook has changed the object.
     with suppress(ValueError):
-        same |= Q(pk=UUID(workload.annotations.get(names.ATTACHMENT, "")))
-    where = {"cluster": attachment.cluster_id, "kind": attachment.kind, "namespace": attachment.namespace}
-    return list(Attachment.objects.filter(same, uid="", **where)) if same else []
+        stamp = UUID(workload.annotations.get(names.ATTACHMENT, ""))
+    where = attachment.cluster_id, attachment.kind, attachment.namespace
+    return _unseen(*where, attachment.name if named else None, attachment.owner_uid or None, stamp)
+
+
+@compiled
+def _unseen(
+    cluster_id: UUID, kind: str, namespace: str, name: str | None, owner_uid: str | None, stamp: UUID | None
+) -> QuerySet[Attachment]:
+    same = Q(name=name) | Q(owner_uid=owner_uid) | Q(pk=stamp)
+    return Attachment.objects.filter(same, cluster=cluster_id, kind=kind, namespace=namespace, uid="")
 
 
 def _supersede(edit: ledger.Edit, earlier: Attachment) -> None:

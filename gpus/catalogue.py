@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from uuid import UUID
 
+from django.db.models import QuerySet
+
 from clusters import quantities
 from clusters.models import Cluster
 from gpus import quotas
@@ -13,6 +15,7 @@ from gpus.planner.fit import wait_for
 from gpus.planner.rooms import Rule
 from gpus.terms import NOT_ENFORCED, ClassMode, Condition, Reason, Wait, gpus
 from tenants import family
+from tenants.compiling import compiled
 from tenants.models import Tenant
 
 _BLOCKING = (Condition.RESOURCE_NAME_CONFLICT, Condition.RESOURCE_NAME_NOT_PERMITTED)
@@ -35,7 +38,12 @@ def offer_of(gpu_class: GPUClass) -> Offer:
 
 
 def offers() -> Offers:
-    return Offers(map(offer_of, GPUClass.objects.order_by("claimed_at", "pk")))
+    return Offers(map(offer_of, _oldest_first()))
+
+
+@compiled
+def _oldest_first() -> QuerySet[GPUClass]:
+    return GPUClass.objects.order_by("claimed_at", "pk")
 
 
 def unusable(status: ClassStatus) -> Wait | None:

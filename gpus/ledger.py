@@ -11,11 +11,13 @@ from typing import Any
 from uuid import UUID
 
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from clusters import leases
 from clusters.models import Cluster
 from gpus.models import JournalEntry, LedgerRow
+from tenants.compiling import compiled
 from tenants.errors import Conflict
 
 # Longer than any snapshot is kept.
@@ -47,8 +49,13 @@ class Edit:
 
 
 def lock(cluster_id: UUID) -> None:
-    if not Cluster.objects.select_for_update(no_key=True).filter(pk=cluster_id).order_by().values_list("pk"):
+    if not _lock_row(cluster_id):
         raise Conflict("gone", "The cluster was removed meanwhile.", "cluster")
+
+
+@compiled
+def _lock_row(cluster_id: UUID) -> QuerySet[Cluster]:
+    return Cluster.objects.select_for_update(no_key=True).filter(pk=cluster_id).only("pk")
 
 
 def lock_all() -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from uuid import UUID
 
-from django.db.models import Case, Sum, When
+from django.db.models import Case, QuerySet, Sum, When
 
 from clusters import names
 from gpus import counting
@@ -14,6 +14,7 @@ from gpus.models import Claim, GPUClass, GPUDevice, Quota
 from gpus.offers import Offer
 from gpus.terms import ClassMode, DeviceType, Reason, gpus
 from tenants import family
+from tenants.compiling import compiled
 from tenants.errors import Conflict, Forbidden
 from tenants.models import Tenant
 
@@ -106,7 +107,12 @@ def lines_of(tenant_ids: Collection[UUID]) -> list[Line]:
 
 def _limits(lineage: list[Tenant]) -> list[Quota]:
     """As `over`, without the joins: every start reads these, and only a refusal needs their names."""
-    return list(Quota.objects.filter(tenant__in=[tenant.pk for tenant in lineage]).order_by("limit"))
+    return sorted((quota for tenant in lineage for quota in _set_for(tenant.pk)), key=lambda q: q.limit)
+
+
+@compiled
+def _set_for(tenant_id: UUID) -> QuerySet[Quota]:
+    return Quota.objects.filter(tenant=tenant_id)
 
 
 def _subtrees(quotas: Iterable[Quota]) -> dict[UUID, set[UUID]]:

@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 from uuid import UUID
 
+from django.db.models import QuerySet
+
+from tenants.compiling import compiled
 from tenants.errors import Conflict, Forbidden
 from tenants.models import Tenant
 
@@ -24,14 +27,19 @@ def lineage(tenant_id: UUID) -> list[Tenant]:
 
 def lock(tenant_id: UUID) -> list[Tenant]:
     """Lock a whole family by its root, until the transaction ends. Returns the tenant's lineage."""
+    if alone := _lock_if_root(tenant_id):
+        return alone
     rows = Tenant.objects.select_for_update(no_key=True)
-    if root := rows.filter(pk=tenant_id, parent=None).first():
-        return [root]
     locked = None
     # The tenant may get another parent while we wait for the lock.
     while (chain := lineage(tenant_id))[-1] != locked:
         locked = rows.filter(pk=chain[-1].pk).first()
     return chain
+
+
+@compiled
+def _lock_if_root(tenant_id: UUID) -> QuerySet[Tenant]:
+    return Tenant.objects.select_for_update(no_key=True).filter(pk=tenant_id, parent=None)
 
 
 def lock_all() -> None:

@@ -3,7 +3,7 @@
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import QuerySet
 
 from clusters import connection, kube, names
 from clusters.facts import Pod, Runnable, Vmi
@@ -14,6 +14,7 @@ from gpus import attaching
 from gpus.admission.review import Review
 from gpus.grants import Grant
 from gpus.models import Attachment
+from tenants.compiling import compiled
 from tenants.errors import Refusal
 from tenants.fields import new_id
 
@@ -43,16 +44,14 @@ def _predecessors(
     cluster: Cluster, workload: Runnable, grant: Grant, named: bool, *, holders_too: bool
 ) -> tuple[list[UUID], bool]:
     """Which workloads in its way have ended though no pass has seen it, and whether its name is still taken."""
-    same_name = {"kind": attaching.kind_of(workload), "namespace": workload.namespace, "name": workload.name}
+    namesakes = (
+        _seen_as(cluster.pk, attaching.kind_of(workload), workload.namespace, workload.name) if named else []
+    )
     holders = [hold.next_attachment_id or hold.attachment_id for hold in grant.held] if holders_too else []
-    in_the_way = Q(**same_name) if named else Q()
-    for holder in filter(None, holders):
-        in_the_way |= Q(pk=holder)
-    if not in_the_way:
-        return [], False
+    holding = _seen(cluster.pk).filter(pk__in=[pk for pk in holders if pk]) if any(holders) else []
     ended = []
-    for earlier in Attachment.objects.filter(in_the_way, cluster=cluster, ended=False).exclude(uid=""):
-        is_namesake = named and all(getattr(earlier, field) == value for field, value in same_name.items())
+    for earlier in dict.fromkeys([*namesakes, *holding]):
+        is_namesake = earlier in namesakes
         try:
             live = _live(cluster, earlier)
         except (KubeError, Malformed):
@@ -64,6 +63,15 @@ def _predecessors(
         if live is None or live.uid != earlier.uid or live.finished:
             ended.append(earlier.pk)
     return ended, False
+
+
+def _seen(cluster_id: UUID) -> QuerySet[Attachment]:
+    return Attachment.objects.filter(cluster=cluster_id, ended=False).exclude(uid="")
+
+
+@compiled
+def _seen_as(cluster_id: UUID, kind: str, namespace: str, name: str) -> QuerySet[Attachment]:
+    return _seen(cluster_id).filter(kind=kind, namespace=namespace, name=name)
 
 
 def _live(cluster: Cluster, attachment: Attachment) -> Runnable | None:

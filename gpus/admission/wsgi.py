@@ -9,6 +9,7 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 import msgspec
 from django.db import close_old_connections
+from django.db.models import QuerySet
 from prometheus_client import Counter, Histogram
 
 from clusters.matching import Json
@@ -17,6 +18,7 @@ from gpus import catalogue
 from gpus.admission import pods, vms
 from gpus.admission.review import Review
 from gpus.terms import Reason
+from tenants.compiling import compiled
 from tenants.errors import Refusal
 
 log = logging.getLogger(__name__)
@@ -78,10 +80,15 @@ def respond(cluster: Cluster, kind: str, request: Json) -> Json:
     return response
 
 
+@compiled
+def _clusters_named(name: str) -> QuerySet[Cluster]:
+    return Cluster.objects.filter(name=name)
+
+
 def _serve(environ: WSGIEnvironment) -> tuple[str, Json]:
     name, secret, kind = ["", "", "", *environ.get("PATH_INFO", "").split("/")][-3:]
     is_plausible = environ["REQUEST_METHOD"] == "POST" and kind in HANDLERS and name.isprintable()
-    cluster = Cluster.objects.filter(name=name).first() if is_plausible else None
+    cluster = next(iter(_clusters_named(name)), None) if is_plausible else None
     if cluster is None or not hmac.compare_digest(secret.encode(), cluster.webhook_secret.open().encode()):
         return "404 Not Found", {"message": "Not found."}
     try:

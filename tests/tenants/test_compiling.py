@@ -1,0 +1,29 @@
+import pytest
+from django.db.models import Q
+
+from tenants.compiling import compiled
+from tenants.models import Tenant
+
+pytestmark = pytest.mark.django_db
+
+
+@compiled
+def active(name, parent_id):
+    return Tenant.objects.filter(Q(parent=parent_id) | Q(name=name), suspended=False)
+
+
+def test_a_compiled_query_reads_the_rows_as_they_are_now_with_each_calls_own_arguments():
+    acme = Tenant.objects.create(name="acme")
+    lab = Tenant.objects.create(name="lab", parent=acme)
+
+    assert active("acme", acme.pk) == [acme, lab]
+    assert active("nobody", acme.pk)[0].created_at == lab.created_at
+    Tenant.objects.filter(name="acme").update(suspended=True)
+    assert active("acme", acme.pk) == [lab]
+
+
+def test_none_equals_nothing_and_text_stays_text():
+    Tenant.objects.create(name="acme")
+
+    assert active(None, None) == []
+    assert active("%s' OR name LIKE '%", None) == []
