@@ -46,9 +46,8 @@ def take_pod(plan: Plan, attachment: Attachment, pod: Pod) -> Attachment:
 
 def _refuse_to_guess(plan: Plan) -> None:
     view = plan.after
-    for device in view.devices:
-        attachment = view.attachments.get(device.attachment_id)
-        if attachment and attachment.kind == names.VMI:
+    for attachment in view.attachments.where("of_vmi"):
+        if device := view.devices.first("attachment", attachment.id):
             raise Blind(
                 f"KubeVirt's kinds are not served, and the device {device.name} is attached to "
                 f"{attachment.label}. Nothing is detached until they are served again."
