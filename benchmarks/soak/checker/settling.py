@@ -1,0 +1,85 @@
+"""What must become true, with no help, once the faults have stopped. Each function lists what isn't yet."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from benchmarks.soak.checker.promises import Violation
+from benchmarks.soak.checker.reading import Sample
+
+# These say that gpuplane is about to act, so nothing may rest on one.
+FLEETING = ("", "Queued", "WaitingForWorkload")
+NO_ROOM = ("NoCapacity", "NoEligibleNodes", "NodeNotReady", "NodeDeleted", "GPUsMissing", "MachineComing")
+
+
+def unsettled(sample: Sample, deployments: dict[tuple[str, str], int]) -> Iterator[Violation]:
+    yield from _waits_are_true(sample)
+    yield from _ledger_matches_cluster(sample)
+    yield from _pools_have_their_size(sample, deployments)
+    for state in sample.ledger["passes"]:
+        if state["error"] or state["age"] > 10:
+            yield Violation(3, f"Passes don't succeed. {state['error']}")
+
+
+def left_behind(sample: Sample, deployments: dict[tuple[str, str], int]) -> Iterator[Violation]:
+    """After every tenant has left and the machine pool is deleted."""
+    for table in ("devices", "attachments", "claims", "workloads", "worker_pools"):
+        for row in sample.ledger[table]:
+            yield Violation(5, f"Left among the {table}: {row}")
+    for what in (*deployments, *sample.after.pods.values()):
+        yield Violation(8, f"{what} was deleted, and is still in the cluster.")
+    for left in (*sample.ledger["machines"], *sample.ledger["machine_pools"], *sample.cloud.values()):
+        yield Violation(6, f"Left of the machine pool: {left}")
+
+
+def _waits_are_true(sample: Sample) -> Iterator[Violation]:
+    free = Counter({name: node.gpus for name, node in sample.after.nodes.items() if node.healthy})
+    for device in sample.devices:
+        free[device["node"]] -= device["count"] if device["placed"] else 0
+
+    def fits(resource: str, count: int) -> bool:
+        return any(n.resource == resource and free[name] >= count for name, n in sample.after.nodes.items())
+
+    for device in sample.devices:
+        is_idle_hold = device["held"] and not device["placed"] and not device["pod_uid"]
+        if is_idle_hold and (device["reason"] in FLEETING or fits(device["resource"], device["count"])):
+            yield Violation(1, f"{device['name']} is {device['phase']} ({device['reason']}) with no cause.")
+    reasons = {(row["namespace"], row["name"]): row["reason"] for row in sample.ledger["workloads"]}
+    for pod in sample.after.pods.values():
+        reason = reasons.get((pod.namespace, pod.vm or pod.name), "")
+        if pod.node:
+            if reason:
+                yield Violation(4, f"{pod} runs, and is said to wait for {reason}.")
+        elif reason in FLEETING:
+            yield Violation(4, f"{pod} waits and doesn't say why.")
+        elif reason in NO_ROOM and fits(pod.resource, pod.gpus):
+            yield Violation(3, f"{pod} waits for {reason}, though a node has room.")
+
+
+def _ledger_matches_cluster(sample: Sample) -> Iterator[Violation]:
+    live = {str(pod) for pod in sample.after.pods.values()}
+    for attachment in sample.ledger["attachments"]:
+        if (label := "{kind}/{namespace}/{name}".format(**attachment)) not in live:
+            yield Violation(5, f"{label} is over, and still has its attachment.")
+    running = {pod.uid for pod in sample.running if sample.after.is_healthy(pod.node)}
+    for device in sample.devices:
+        if device["pod_uid"] in running and device["phase"] != "Attached":
+            yield Violation(5, f"{device['name']} is {device['phase']} under a running pod.")
+        if device["released"] and device["phase"] == "Bound":
+            yield Violation(5, f"{device['name']} is released and idle, and still billed.")
+
+
+def _pools_have_their_size(sample: Sample, deployments: dict[tuple[str, str], int]) -> Iterator[Violation]:
+    for pool in sample.ledger["worker_pools"]:
+        if (replicas := deployments.get((pool["namespace"], pool["name"]))) != pool["replicas"]:
+            yield Violation(3, f"The worker pool {pool} has a Deployment of {replicas}.")
+    wanted = sum(pool["replicas"] for pool in sample.ledger["machine_pools"])
+    kinds = Counter(kind for kind, _ in sample.cloud)
+    counts = {
+        "machines": len(sample.ledger["machines"]),
+        "Ready machines": sum(machine["phase"] == "Ready" for machine in sample.ledger["machines"]),
+        "droplets": kinds["droplets"],
+        "volumes": kinds["volumes"],
+        "cloud nodes": sum(node.in_cloud for node in sample.after.nodes.values()),
+    }
+    if set(counts.values()) != {wanted}:
+        yield Violation(6, f"The machine pool wants {wanted}, and has {counts}: {sample.ledger['machines']}")

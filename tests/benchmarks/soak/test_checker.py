@@ -1,0 +1,160 @@
+"""Each rule of the checker, shown a state that breaks it. The first test shows that the sound state passes."""
+
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from benchmarks.soak.checker import settling, usage
+from benchmarks.soak.checker.promises import Promises
+from benchmarks.soak.checker.reading import QUERIES, Cluster, Node, Pod, Sample
+from benchmarks.soak.diary import Diary
+
+GPU = "nvidia.com/gpu"
+NODE = Node("node-uid", GPU, 4)
+POD = Pod("pod-uid", "bo", "train", GPU, 2, node="n1", created_at=1000)
+GATED = replace(POD, uid="gated-uid", name="gated", node="")
+
+
+def device(**fields):
+    usual = {"name": "hold-1", "tenant": "ada", "resource": GPU, "count": 2, "held": True, "phase": "Bound"}
+    row = usual | {"node": "n1", "reason": "", "message": "", "released": False, "pod_uid": None} | fields
+    return row | {"placed": row["phase"] in ("Bound", "Attached")}
+
+
+def workload(reason):
+    words = "There are words here."
+    return {"namespace": "bo", "name": "gated", "phase": "Waiting", "reason": reason, "message": words}
+
+
+HOLD = device()
+USED = device(name="train-1", tenant="bo", held=False, phase="Attached", pod_uid=POD.uid)
+LOST = device(phase="Lost", reason="NodeNotReady", message="Its node is down.")
+
+
+def sample(devices=(HOLD, USED), pods=(POD,), node=NODE, at=1000, cloud=None, vms=None, quota=4, **rows):
+    cluster = Cluster(at, {pod.uid: pod for pod in pods}, {"n1": node}, vms or {})
+    quotas = [{"name": "group", "limit": quota, "members": ["ada", "bo"]}]
+    ledger = {table: [] for table in QUERIES} | {"devices": list(devices), "quotas": quotas} | rows
+    return Sample(cluster, ledger, cluster, cloud or {})
+
+
+def broken(*samples, diary=None):
+    promises = Promises(diary or Diary())
+    return {violation.promise for each in samples for violation in promises.check(each)}
+
+
+def record(start=1000, end=1020, **fields):
+    usual = {
+        "tenant": "ada",
+        "device_id": 1,
+        "device": "hold-1",
+        "workload": "",
+        "count": 2,
+        "estimated": False,
+    }
+    return usual | {"start": start, "end": end} | fields
+
+
+def audited(*records):
+    """The hold is placed for twenty seconds, and gone for ten."""
+    samples = [sample([HOLD] if at < 1020 else [], [], at=at) for at in range(1000, 1030)]
+    return [violation.what for violation in usage.audit(list(records), list(map(usage.moment_of, samples)))]
+
+
+def test_a_sound_state_breaks_nothing():
+    assert broken(sample(), sample()) == set()
+    assert list(settling.unsettled(sample(), {})) == []
+    assert list(settling.left_behind(sample([], []), {})) == []
+    assert audited(record(end=1010), record(start=1010)) == []
+
+
+BREACHES = {
+    "a pod on a hold's GPUs": (1, [sample([device(count=3), USED], quota=9)]),
+    "more devices than GPUs": (2, [sample([USED, USED | {"count": 3, "pod_uid": None}], [])]),
+    "two pods on one hold": (2, [sample(pods=[replace(POD, uid=uid, hold="hold-2") for uid in "ab"])]),
+    "children past their parent's quota": (2, [sample(quota=3)]),
+    "a stopped VM past the quota": (2, [sample(vms={("bo", "vm"): 1})]),
+    "a pod with no device": (3, [sample([HOLD])]),
+    "a wait with no message": (4, [sample([device(phase="Pending", reason="NoCapacity"), USED])]),
+    "a droplet with no machine": (6, [sample(cloud={("droplets", "1"): "burst-x"})]),
+    "a device taken from a running pod": (7, [sample(), sample([HOLD])]),
+    "a device lost on a healthy node": (7, [sample(), sample([LOST, USED])]),
+    "a pod that nobody stopped": (8, [sample(), sample([HOLD], [])]),
+}
+
+
+@pytest.mark.parametrize(("promise", "samples"), BREACHES.values(), ids=BREACHES)
+def test_a_broken_promise_is_noticed(promise, samples):
+    assert promise in broken(*samples)
+
+
+@pytest.mark.parametrize(
+    ("promise", "diary"),
+    [
+        (1, Diary(orders={("ada", "hold-2"): 999})),
+        (4, Diary(refusals=["Forbidden"])),
+        (8, Diary(held_up=["A pod didn't start."])),
+    ],
+)
+def test_what_tenants_were_told_is_held_against_the_product(promise, diary):
+    assert broken(sample(), diary=diary) == {promise}
+
+
+def test_a_failed_node_and_a_tenant_may_end_things():
+    assert broken(sample(), sample([LOST], [], node=replace(NODE, healthy=False))) == set()
+    assert broken(sample(), sample([HOLD], []), diary=Diary(stops={("bo", "train"): 1000})) == set()
+
+
+@pytest.mark.parametrize(
+    ("records", "words"),
+    [
+        ([], "billed 0 GPUs for hold-1, which had 2"),
+        ([record(end=1010)], "billed 0 GPUs for hold-1, which had 2"),
+        ([record(end=1030)], "billed 2 GPUs for hold-1, which had 0"),
+        ([record(), record(device_id=2)], "billed 4 GPUs for hold-1, which had 2"),
+        ([record(end=1010.001), record(start=1010)], "overlap"),
+        ([record(end=None)], "never closed"),
+    ],
+)
+def test_a_wrong_bill_is_noticed(records, words):
+    assert words in audited(*records)[0]
+
+
+def test_a_record_may_end_early_only_if_it_says_that_it_is_an_estimate():
+    assert audited(record(end=1010, estimated=True)) == []
+
+
+@pytest.mark.parametrize(
+    ("state", "words"),
+    [
+        (sample([LOST, USED]), "with no cause"),
+        (sample(pods=[POD, GATED]), "doesn't say why"),
+        (sample([USED], [POD, GATED], workloads=[workload("NoCapacity")]), "though a node has room"),
+        (sample(attachments=[{"kind": "Pod", "namespace": "bo", "name": "x"}]), "still has its attachment"),
+        (sample([HOLD | {"released": True}, USED]), "released and idle"),
+        (sample(worker_pools=[{"namespace": "bo", "name": "pool", "replicas": 1}]), "Deployment of None"),
+        (sample(machine_pools=[{"replicas": 1}]), "wants 1"),
+        (sample(passes=[{"error": "No answer.", "age": 1}]), "Passes don't succeed"),
+    ],
+)
+def test_a_state_that_has_not_converged_is_noticed(state, words):
+    (violation,) = settling.unsettled(state, {})
+
+    assert words in violation.what
+
+
+def test_a_volume_that_outlives_its_pool_is_noticed():
+    (violation,) = settling.left_behind(sample([], [], cloud={("volumes", "1"): "burst-x-0"}), {})
+
+    assert violation.promise == 6
+
+
+def test_the_checker_loads_none_of_the_product():
+    script = "import sys; from benchmarks.soak.checker import settling, usage; print(*sys.modules)"
+    root = Path(usage.__file__).parents[3]
+    loaded = subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True, timeout=120).split()
+
+    assert not {"django", "tenants", "clusters", "gpus", "workers"} & set(loaded)
