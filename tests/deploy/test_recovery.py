@@ -5,15 +5,19 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
 from cryptography.fernet import Fernet
 
 from controlplane.processes.process import start_all, stop_all
 from controlplane.sandbox import manifests, programs
+from controlplane.sandbox.cloud import cloud_stand_in
 from controlplane.sandbox.installation import Installation
 from tests.gpus.live import device_becomes, guarded, held, units, using, waits
 from tests.live import wait_for, wait_until_running
 
 PAGE = Path(__file__).parents[2] / "docs" / "operations.md"
+# The next sweep would otherwise come up to two minutes later.
+SWEEP_NOW = "from workers import schedule; [schedule.wake(each) for each in Listing.objects.all()]"
 
 
 def follow(heading, *, folder=None, **env):
@@ -60,13 +64,29 @@ def test_the_emergency_exit_needs_only_kubectl_and_gpuplane_adopts_what_started_
     device_becomes(site, hold, phase="Bound")
 
 
-def test_a_restore_forgets_later_holds_and_adopts_the_work_that_runs_on_them(site, tmp_path):
+@pytest.fixture
+def machine_pool(site, sandbox_folder):
+    """An empty pool in the stand-in cloud."""
+    process, credential = cloud_stand_in(site.product.cluster, sandbox_folder("cloud"))
+    process.start()
+    site.api.post("cloud-credentials", name="restored", **credential)
+    size = {"region": "tor1", "instance_type": "gpu-h100x1-80gb", "image": "gpu-h100x1-base", "replicas": 0}
+    pool = site.api.post("machine-pools", name="restored", cluster="sandbox", credential="restored", **size)
+    yield pool
+    site.api.delete(f"machine-pools/{pool['id']}")
+    wait_for(lambda: not site.api.get(f"machine-pools/{pool['id']}"), timeout=120)
+    site.api.delete("cloud-credentials/restored", force=True)
+    process.stop()
+
+
+def test_a_restore_loses_no_running_work_and_no_machine_made_after_the_backup(site, machine_pool, tmp_path):
     kube, product, gpu_class, tenant = site.kube, site.product, site.gpu_class(), site.tenant()
     site.node(gpu_class, 4)
     kept, released = (held(site, tenant, gpu_class, name=name) for name in ("kept", "released"))
     guarded(site, tenant, gpu_class)
     product.manage("backup", tmp_path / "backup")
 
+    site.api.patch(f"machine-pools/{machine_pool['id']}", replicas=1)
     tenant.api.delete(f"gpu-devices/{released['id']}")
     held(site, tenant, gpu_class, name="later-idle")
     later = held(site, tenant, gpu_class, name="later-busy")
@@ -76,9 +96,13 @@ def test_a_restore_forgets_later_holds_and_adopts_the_work_that_runs_on_them(sit
         )
         for name, device in (("on-kept", kept), ("on-later", later))
     ]
+    (bought,) = wait_for(
+        lambda: site.api.list("machines", pool=machine_pool["id"], phase="Ready"), timeout=120
+    )
     stop_all(product.roles)
     assert "is not a sound gpuplane database" in product.run("restore", __file__).stderr
     replaced = product.manage("restore", tmp_path / "backup").split()[-1].rstrip(".")
+    product.manage("shell", "-c", SWEEP_NOW)
     start_all(product.roles)
 
     assert Path(replaced).exists()
@@ -86,6 +110,11 @@ def test_a_restore_forgets_later_holds_and_adopts_the_work_that_runs_on_them(sit
     assert {device["name"] for device in tenant.api.list("gpu-devices", type="held")} == {"kept", "released"}
     for pod in pods:
         assert wait_until_running(kube, pod)["metadata"]["uid"] == pod["metadata"]["uid"]
+
+    (orphan,) = wait_for(lambda: site.api.list("orphans", credential="restored", kind="instance"))
+    assert (orphan["external_id"], orphan["protected"]) == (bought["external_id"], True)
+    adopted = site.api.post(f"orphans/{orphan['id']}/adopt", pool=machine_pool["name"])
+    wait_for(lambda: site.api.get(f"machines/{adopted['id']}")["node"] == bought["node"])
 
 
 def test_a_wrong_or_missing_key_stops_a_start_and_no_new_key_is_made(site, tmp_path):
