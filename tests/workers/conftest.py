@@ -4,8 +4,8 @@ from controlplane.sandbox.digitalocean.nodes import Nodes
 from controlplane.sandbox.digitalocean.server import StandIn
 from gpus import enforcement
 from tests.workers.clock import SimulatedClock
+from tests.workers.simulation import Simulation
 from tests.workers.stand_ins import DigitalOceanCloud, EC2Cloud
-from tests.workers.world import World
 
 
 @pytest.fixture
@@ -55,18 +55,18 @@ def any_cloud(request, booting_nodes):
 
 
 @pytest.fixture
-def make_world(db, kube, control_plane, clock, monkeypatch):
+def make_sim(db, kube, control_plane, clock, monkeypatch):
     # No webhook is served in this process, and the cluster is shared with other tests.
     monkeypatch.setattr(enforcement, "install", lambda api, objects: None)
-    return lambda cloud: World(cloud, control_plane, clock)
+    return lambda cloud: Simulation(cloud, control_plane, clock)
 
 
 @pytest.fixture
-def world(make_world, cloud):
+def sim(make_sim, cloud):
     """gpuplane's jobs in simulated time, between the real API server and the DigitalOcean stand-in."""
-    return make_world(cloud)
+    return make_sim(cloud)
 
 
 @pytest.fixture
-def any_world(make_world, any_cloud):
-    return make_world(any_cloud)
+def any_sim(make_sim, any_cloud):
+    return make_sim(any_cloud)

@@ -18,19 +18,19 @@ from tests.live import unique
 from workers import jobs, schedule
 from workers.clouds import credentials
 from workers.machines import pools
-from workers.models import Machine, MachinePool
+from workers.models import CloudCredential, ClusterJob, Listing, Machine, MachinePool
 from workers.terms import MACHINE_LABEL
 
 VOLUME = {"size_gib": 100, "mount_path": "/data"}
 # Time passes in strides that grow while nothing happens.
-SHORTEST_STRIDE, LONGEST_STRIDE = 10, 80
+SHORTEST_STRIDE, LONGEST_STRIDE = 10, 270
 
 
 class Crash(BaseException):
-    """The process dies: no handler runs, and its lease is left to expire."""
+    """The process dies: no handler runs, and nothing happens until its lease has expired."""
 
 
-class World:
+class Simulation:
     def __init__(self, cloud, control_plane, clock):
         self.cloud, self.clock, self.kube = cloud, clock, control_plane.kube
         token = yaml.safe_load(control_plane.kubeconfig.read_text())["users"][0]["user"]["token"]
@@ -40,7 +40,7 @@ class World:
         self.credential = credentials.create(name="cloud", actor="test", **cloud.credential)
         self.tenant = TenantFactory(name="acme")
         self.with_passes, self.cluster_is_readable = False, True
-        self.working_on, self.crashes = None, 0
+        self.working_on, self.crashes, self._mirrored = None, 0, None
 
     def pool(self, replicas=1, **fields):
         usual = {
@@ -73,19 +73,19 @@ class World:
         )
 
     def lose_cluster(self):
-        self.cluster_is_readable = False
+        self.cluster_is_readable, self._mirrored = False, None
         Feed.objects.update(fresh_until=self.clock() - timedelta(days=30))
 
     def until(self, condition, minutes=60):
         """Checks after every task, so that no state is missed."""
         end, stride = self.clock() + timedelta(minutes=minutes), SHORTEST_STRIDE
-        while self.clock() < end:
+        while self.clock() <= end:
             before = progress()
             for _ in self._round():
                 if condition():
                     return
-            stride = min(2 * stride, LONGEST_STRIDE) if progress() == before else SHORTEST_STRIDE
-            self.clock.advance(stride)
+            stride = min(3 * stride, LONGEST_STRIDE) if progress() == before else SHORTEST_STRIDE
+            self.clock.advance(max(min(stride, (end - self.clock()).total_seconds()), 1))
         states = [
             *MachinePool.objects.values_list("message"),
             *Machine.objects.values_list("phase", "message"),
@@ -94,19 +94,27 @@ class World:
 
     def wait(self, minutes):
         end = self.clock() + timedelta(minutes=minutes)
-        self.until(lambda: self.clock() >= end, minutes + 5)
+        self.until(lambda: self.clock() >= end, minutes)
+        self.settle()
+
+    def settle(self):
+        """Runs what is due now."""
+        for _ in self._round():
+            pass
 
     def _round(self):
         self.cloud.tick()
         if self.cluster_is_readable:
             self._read_cluster()
         yield
-        while due := [(model, row) for model in schedule.TASKS for row in schedule.due(model, self.clock())]:
-            for _, row in due:
+        for model in (CloudCredential, Listing, ClusterJob):
+            for row in schedule.due(model, self.clock()):
                 self.work_on(row)
                 yield
-            if all(model is not Machine for model, _ in due):
-                return
+        while machines := schedule.due(Machine, self.clock()):
+            for machine in machines:
+                self.work_on(machine)
+                yield
 
     def work_on(self, row):
         self.working_on = row.step if isinstance(row, Machine) else type(row).__name__
@@ -116,13 +124,16 @@ class World:
             jobs.run(type(row), row.pk, self.clock)
         except Crash:
             self.crashes += 1
+            self.clock.advance(schedule.LEASE.total_seconds())
         finally:
             jobs.log.removeHandler(handler)
 
     def _read_cluster(self):
         kind = kind_of(facts.Node)
         found = listing.fetch(connection.connect(self.cluster), kind)
-        store.apply_listing(self.cluster.pk, kind, found, timedelta(minutes=5))
+        if found.found != self._mirrored:
+            store.apply_listing(self.cluster.pk, kind, found, timedelta(hours=1))
+            self._mirrored = found.found
         if self.with_passes:
             running.run(self.cluster.pk)
             assert not PassState.objects.get(cluster=self.cluster).error
