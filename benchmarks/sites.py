@@ -59,7 +59,7 @@ def installation(cluster: ControlPlane, database: str) -> Iterator[Installation]
         api.post("namespaces", tenant=NAMESPACE, cluster=CLUSTER_NAME, name=NAMESPACE)
         offer = {"vendor": "NVIDIA", "model": "any", "mode": "container", "price_per_gpu_hour": "2"}
         api.post("gpu-classes", name=GPU_CLASS, resource_name=RESOURCE, **offer)
-        wait_for(lambda: _is_guarded(cluster.kube), "the webhook to know the class")
+        wait_for(lambda: _is_guarded(cluster.kube), "the webhook to know the class", timeout=PATIENCE_SECONDS)
         yield product
 
 

@@ -1,0 +1,69 @@
+"""That the benchmarks still run and count right, at a toy size. No test here judges a time."""
+
+import pytest
+
+from benchmarks import __main__ as command
+from benchmarks import estates, figures, fill, fleets, pages, scale, starts
+from benchmarks.fleets import Fleet, Shape
+from benchmarks.sites import NAMESPACE, Site
+from controlplane.sandbox import manifests
+
+WHOLE, SINGLE = Shape(8, 1000, 1024), Shape(1, 1000, 1024)
+
+
+def test_a_trace_gives_every_node_and_only_the_tasks_with_gpus(tmp_path):
+    (tmp_path / fleets.NODE_FILE).write_text("sn,cpu_milli,memory_mib,gpu,model\nbig,64000,1024,8,V100\n")
+    (tmp_path / fleets.TASK_FILE).write_text(
+        "name,cpu_milli,memory_mib,num_gpu,gpu_milli\nshare,1000,1024,1,460\nplain,1000,1024,0,0\n"
+    )
+    fleet = fleets.from_trace(tmp_path)
+
+    assert fleet == Fleet({"big": Shape(8, 64000, 1024)}, [SINGLE])
+    assert fleet.draw(seed=1) == [SINGLE] * 8
+    assert fleet.draw(seed=1, share=0.5) == [SINGLE] * 4
+
+
+def test_a_figure_beyond_its_target_is_shown_as_missed():
+    fleet = Fleet({"a": WHOLE, "b": WHOLE}, [])
+    good, bad = fill.Filled([WHOLE, WHOLE], seconds=10), fill.Filled([WHOLE, SINGLE], seconds=31)
+
+    assert [figure.is_met for figure in fill.compare("Fill", fleet, good, bad, good)] == [True] * 3
+    assert [str(f).split()[-1] for f in fill.compare("Fill", fleet, bad, good, good)] == ["MISSED"] * 3
+    assert figures.percentile(range(1, 201), 0.99) == 198
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["fil"], "no benchmark 'fil'"),
+        (["--trace", "nowhere"], "can't read"),
+        (["--nodes", "0"], "1 or more"),
+    ],
+)
+def test_a_bad_argument_is_named_before_anything_starts(arguments, words, capsys):
+    with pytest.raises(SystemExit):
+        command.main(arguments)
+    assert words in capsys.readouterr().err
+
+
+def test_the_schedulers_fill_ends_when_each_pod_is_bound_or_unschedulable(control_plane, kube):
+    kube.apply(manifests.namespace(NAMESPACE))
+    kube.create(estates.SERVER.node("only"))
+
+    assert fill.fill(Site(control_plane), [SINGLE, WHOLE, SINGLE], "scheduler").placed == [SINGLE, SINGLE]
+
+
+@pytest.mark.live
+def test_every_measurement_runs_on_a_hoster_with_one_tenant():
+    estate = estates.Estate(tenants=1)
+    with estates.built(estate, "sqlite") as (site, product):
+        assert len(starts.time_starts(site.kube, 2, estate.tenant(0))) == 2
+        assert len(pages.time_pages(product, estate, count=1)) == 5
+        assert scale.memory("Toy", product).measured.split()[1] == "MiB"
+        _, device_writes = scale.full_pass(product, estate)
+        assert device_writes == 0
+        assert scale.listing(site) > 0
+
+        # Its five nodes have 40 GPUs: 24 in use and 8 held, which leaves one node empty.
+        product.processes["placement"].start()
+        assert fill.fill(site, [WHOLE, SINGLE], "gpuplane").placed == [WHOLE]
