@@ -2,7 +2,8 @@
 
 import os
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from django.db import connection
@@ -10,42 +11,47 @@ from django.utils import timezone
 
 
 class BackupError(Exception):
-    """Nothing was changed. The message is for the user."""
+    """The message is for the user."""
 
 
 def back_up(destination: Path) -> None:
     """Write a consistent copy, also while gpuplane runs. Copying the file would miss what is in its log."""
-    database = _database()
-    _require_ours(database)
     if destination.exists():
         raise BackupError(f"{destination} exists. Choose another name.")
-    draft = destination.with_name(f".{destination.name}.{os.getpid()}")
-    try:
-        draft.touch(mode=0o600)
-        with closing(sqlite3.connect(database, timeout=30)) as source:
-            source.execute("VACUUM INTO ?", [str(draft)])
-        draft.replace(destination)
-    except (OSError, sqlite3.Error) as error:
-        raise BackupError(f"Cannot write {destination}: {error}") from error
-    finally:
-        draft.unlink(missing_ok=True)
+    with _copy_of(_database(), beside=destination) as copy:
+        copy.replace(destination)
 
 
 def restore(backup: Path) -> Path | None:
     """Make the backup the database. If there was one before, returns where it was put aside."""
     database = _database()
-    _require_ours(backup)
-    if database.exists() and backup.samefile(database):
-        raise BackupError(f"{backup} is the database itself.")
     replaced = database.with_name(f"{database.name}.replaced-{timezone.now():%Y%m%d-%H%M%S-%f}")
-    # Moved as they are, since a damaged database may not open. A log left behind would corrupt the new one.
-    for suffix in ("", "-wal", "-shm"):
-        if (part := Path(f"{database}{suffix}")).exists():
-            part.rename(f"{replaced}{suffix}")
-    database.touch(mode=0o600)
-    with closing(_read_only(backup)) as source:
-        source.execute("VACUUM INTO ?", [str(database)])
+    with _copy_of(backup, beside=database) as copy:
+        # Moved as they are, since a damaged database may not open. A log left behind would spoil the new one.
+        for suffix in ("", "-wal", "-shm"):
+            if (part := Path(f"{database}{suffix}")).exists():
+                part.rename(f"{replaced}{suffix}")
+        copy.replace(database)
     return replaced if replaced.exists() else None
+
+
+@contextmanager
+def _copy_of(source: Path, *, beside: Path) -> Iterator[Path]:
+    _require_ours(source)
+    draft = beside.with_name(f".{beside.name}.{os.getpid()}")
+    try:
+        draft.touch(mode=0o600)
+        with closing(_read_only(source)) as database:
+            database.execute("VACUUM INTO ?", [str(draft)])
+        # VACUUM INTO does not promise that its output is on the disk.
+        with draft.open("rb") as written:
+            os.fsync(written.fileno())
+        yield draft
+    except (OSError, sqlite3.Error) as error:
+        raise BackupError(f"Cannot write {beside}: {error}") from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
 
 
 def _database() -> Path:

@@ -25,7 +25,10 @@ class Signalled(BaseException):
 @contextmanager
 def until_signalled() -> Iterator[None]:
     """Leave the block quietly on SIGINT or SIGTERM. A second signal does not interrupt the clean-up."""
-    numbers = (signal.SIGINT, signal.SIGTERM)
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    # Also when the terminal closes, unless nohup asked otherwise.
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
 
     def leave(*_: object) -> None:
         for number in numbers:

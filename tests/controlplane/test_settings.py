@@ -94,7 +94,10 @@ def test_the_deployment_checks_pass_behind_tls_and_warn_without_it(run):
     check = gpuplane_command("check", "--deploy", "--fail-level=WARNING")
     secure = run(check, GPUPLANE_URL="https://gpu.example.com", **KEY)
     assert secure.returncode == 0, secure.stderr
-    assert "security.W008" in run(check, GPUPLANE_URL="http://gpu.example.com", **KEY).stderr
+    assert (
+        "security.W008"
+        in run([*check, "--tag=security"], GPUPLANE_URL="http://gpu.example.com", **KEY).stderr
+    )
 
 
 def test_behind_tls_pages_need_it_and_probes_do_not(run):
