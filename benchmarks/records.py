@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any
+from uuid import UUID
 
 from django.contrib.auth.models import User
 from django.db import connection, transaction
@@ -14,10 +15,10 @@ from django.utils import timezone
 from benchmarks.estates import HOLD_GPUS, Estate
 from clusters.models import Cluster, Namespace, PassState
 from controlplane import rollups
+from controlplane.models import Rollup
 from gpus import ledger
 from gpus.models import GPUClass, GPUDevice, Quota, UsageRecord
 from gpus.passes import running
-from tenants.fields import new_id
 from tenants.models import Tenant
 
 HISTORY = timedelta(days=365)
@@ -47,6 +48,7 @@ def prepare_pages() -> dict[str, str]:
     """Does what autovacuum and beat would have done long before, and returns an administrator's cookies."""
     with connection.cursor() as cursor:
         cursor.execute("ANALYZE")
+    Rollup.objects.all().delete()
     rollups.refresh()
     client = Client()
     client.force_login(User.objects.create_superuser("bench"), "django.contrib.auth.backends.ModelBackend")
@@ -83,7 +85,9 @@ def _past_usage(
     shared = {"cluster": cluster.name, "gpu_class": gpu_class.name, "count": 1, "estimated": False}
     shared |= {"price_per_gpu_hour": gpu_class.price_per_gpu_hour, "currency": "USD"}
     for number in range(estate.usage_records):
-        tenant, start, record_id = tenants[number % estate.tenants], first + number * step, new_id()
+        tenant, start = tenants[number % estate.tenants], first + number * step
+        # An id begins with the millisecond in which its row was made.
+        record_id = UUID(int=int(start.timestamp() * 1000) << 80 | number)
         yield shared | {
             "id": record_id,
             "tenant_id": tenant.pk,
