@@ -1,0 +1,117 @@
+# Each alert has an entry in docs/monitoring.md. Every web replica reports the same totals, hence `max by`.
+groups:
+  - name: gpuplane
+    rules:
+      - alert: GpuplaneDown
+        expr: absent(up{job="gpuplane"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No gpuplane web process answers. New GPU pods and VMs are refused."
+          runbook: docs/monitoring.md#gpuplanedown
+      - alert: GpuplanePassStale
+        expr: max by (cluster) (gpuplane_pass_last_success_age_seconds) > 30
+        for: 15s
+        labels: {severity: critical}
+        annotations:
+          summary: "No pass over {{ $labels.cluster }} has succeeded for {{ $value | humanizeDuration }}. Nothing new starts there."
+          runbook: docs/monitoring.md#gpuplanepassstale
+      - alert: GpuplanePassErrors
+        expr: max by (cluster) (rate(gpuplane_pass_errors_total[10m]) / rate(gpuplane_pass_seconds_count[10m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "More than a tenth of the passes over {{ $labels.cluster }} fail."
+          runbook: docs/monitoring.md#gpuplanepasserrors
+      - alert: GpuplaneMirrorStale
+        expr: max by (cluster) (gpuplane_mirror_age_seconds) > 120
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "gpuplane hasn't heard from the API server of {{ $labels.cluster }}."
+          runbook: docs/monitoring.md#gpuplanemirrorstale
+      - alert: GpuplaneDefaultQueueStalled
+        expr: max(gpuplane_rollup_age_seconds) > 300
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The default worker runs no tasks, so pools and cloud machines stand still."
+          runbook: docs/monitoring.md#gpuplanedefaultqueuestalled
+      - alert: GpuplaneAdmissionSlow
+        expr: histogram_quantile(0.99, sum by (cluster, le) (rate(gpuplane_admission_seconds_bucket[5m]))) > 2
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Admission for {{ $labels.cluster }} takes over 2 s at the 99th percentile."
+          runbook: docs/monitoring.md#gpuplaneadmissionslow
+      - alert: GpuplaneServerErrors
+        expr: sum(rate(django_http_responses_total_by_status_total{job="gpuplane", status=~"5.."}[5m])) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The API or the console answers with server errors."
+          runbook: docs/monitoring.md#gpuplaneservererrors
+      - alert: GpuplaneDevicesLost
+        expr: max by (cluster, gpu_class) (gpuplane_devices{phase="Lost"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} devices of {{ $labels.gpu_class }} in {{ $labels.cluster }} have lost their GPUs."
+          runbook: docs/monitoring.md#gpuplanedeviceslost
+      - alert: GpuplaneDevicesWaiting
+        expr: max by (cluster, gpu_class) (gpuplane_longest_wait_seconds) > 1800
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "An order for {{ $labels.gpu_class }} in {{ $labels.cluster }} has waited {{ $value | humanizeDuration }}."
+          runbook: docs/monitoring.md#gpuplanedeviceswaiting
+      - alert: GpuplaneClassUnusable
+        expr: max by (cluster, gpu_class, condition) (gpuplane_class_condition{condition=~"ResourceName.*"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.gpu_class }} in {{ $labels.cluster }} can't be used: {{ $labels.condition }}."
+          runbook: docs/monitoring.md#gpuplaneclassunusable
+      - alert: GpuplaneGPUsUnavailable
+        expr: max by (cluster, gpu_class) (gpuplane_class_unavailable_gpus / gpuplane_class_allocatable_gpus) > 0.25
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over a quarter of {{ $labels.gpu_class }} in {{ $labels.cluster }} can't be sold."
+          runbook: docs/monitoring.md#gpuplanegpusunavailable
+      - alert: GpuplaneTenantOverQuota
+        expr: max by (tenant, gpu_class) (gpuplane_quota_used_gpus - gpuplane_quota_limit_gpus) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.tenant }} has {{ $value }} GPUs more than its quota for {{ $labels.gpu_class }}."
+          runbook: docs/monitoring.md#gpuplanetenantoverquota
+      - alert: GpuplaneMachineStuck
+        expr: max by (pool, phase) (gpuplane_machines{phase=~"Error|Draining|Deleting"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The pool {{ $labels.pool }} has had machines in {{ $labels.phase }} for 30 minutes. They may still be paid for."
+          runbook: docs/monitoring.md#gpuplanemachinestuck
+      - alert: GpuplanePoolStoppedBuying
+        expr: max by (pool) (gpuplane_machine_pool_circuit_open) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The pool {{ $labels.pool }} stopped buying after repeated failures."
+          runbook: docs/monitoring.md#gpuplanepoolstoppedbuying
+      - alert: GpuplaneCloudFailing
+        expr: max by (credential) (gpuplane_cloud_credential_failing) == 1
+          or sum by (credential) (max by (credential, kind) (increase(gpuplane_provider_errors_total{kind=~"Unauthorized|Unavailable"}[15m]))) > 20
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Calls with the credential {{ $labels.credential }} fail."
+          runbook: docs/monitoring.md#gpuplanecloudfailing
+      - alert: GpuplaneCloudOrphans
+        expr: max by (credential) (gpuplane_cloud_orphans) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} paid instances of {{ $labels.credential }} belong to no machine."
+          runbook: docs/monitoring.md#gpuplanecloudorphans
