@@ -74,6 +74,11 @@ def first_day(now: datetime) -> datetime:
     return _midnight(now) - timedelta(days=DAYS - 1)
 
 
+def first_id_at(moment: datetime) -> UUID:
+    """A version 7 id begins with the millisecond in which it was made."""
+    return UUID(int=int(moment.timestamp() * 1000) << 80)
+
+
 def add_days(days: dict[str, Day], rows: list[billing.Row]) -> dict[str, Day]:
     for row in rows:
         day = days.setdefault(row.group["day"], Day())
@@ -121,8 +126,7 @@ def _refresh_usage(now: datetime) -> None:
 
 def _earliest_change(since: datetime) -> datetime | None:
     """A new record changes the sums from its start, and an older one from where it now ends."""
-    # A version 7 id begins with the millisecond in which it was made.
-    new = UsageRecord.objects.filter(pk__gte=UUID(int=int(since.timestamp() * 1000) << 80))
+    new = UsageRecord.objects.filter(pk__gte=first_id_at(since))
     moments = (
         new.aggregate(at=Min("started_at"))["at"],
         # Taken here: the database would walk its index of all ends in search of the least.

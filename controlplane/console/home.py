@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
+from django.template.defaultfilters import pluralize
 from django.utils import timezone
 
 from clusters.models import Cluster, Mode, Namespace
@@ -91,7 +92,7 @@ def _figures(statuses: list[ClassStatus], devices: QuerySet[GPUDevice]) -> list[
         (
             "Waiting",
             f"{waiting:,}{'+' * (waiting == MOST_COUNTED)}",
-            "devices without a node",
+            f"device{pluralize(waiting)} without a node",
             url(GPUDevice, phase="Waiting"),
         ),
     ]

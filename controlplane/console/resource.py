@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
 from django.contrib import admin, messages
@@ -82,7 +82,7 @@ class Resource(admin.ModelAdmin, Generic[Row]):
     def title(self) -> str:
         return self.heading or capfirst(str(self.opts.verbose_name_plural))
 
-    @property
+    @cached_property
     def href(self) -> str:
         return url(self.model)
 
