@@ -1,0 +1,132 @@
+"""A hoster with one of everything, and the console as each role sees it."""
+
+from decimal import Decimal
+
+import msgspec
+from axes.models import AccessAttempt
+from django.contrib.auth.models import Group, User
+from django.test import Client
+from django.utils import timezone
+
+from clusters.models import Cluster, Namespace
+from controlplane.console.site import site
+from gpus.models import GPUClass, GPUDevice, Node, Price, Quota, UsageRecord, Workload
+from tenants import events
+from tenants.encryption import Sealed
+from tenants.models import Event, Membership, Tenant, Token
+from tests import factories
+from workers.machines.blueprints import Quote
+from workers.models import CloudCredential, Listing, Machine, MachinePool, Orphan, WorkerPool
+from workers.providers.interface import Image, Instance, Size
+
+ROLES = ("superuser", "operator", "billing", "viewer", "member")
+PAGES = {page.model: page for page in site.pages}
+PASSWORD = "correct horse battery"
+SIZE = Size("gpu-h100x8-640gb", 8, "nvidia", "h100", 160, 1966080, 2046, price_per_hour=Decimal("23.92"))
+QUOTE = msgspec.to_builtins(Quote(SIZE, Image("1", "gpu-h100x8-base", "Ubuntu")))
+
+
+def signed_in(role, tenant=None):
+    """A member is an operator who is limited to `tenant`."""
+    user = User.objects.create_user(role, password=PASSWORD, is_staff=True, is_superuser=role == "superuser")
+    user.groups.set(Group.objects.filter(name="operator" if role == "member" else role))
+    if role == "member":
+        Membership.objects.create(user=user, tenant=tenant)
+    client = Client()
+    client.force_login(user, "django.contrib.auth.backends.ModelBackend")
+    return client
+
+
+def tally(**counts):
+    parts = dict.fromkeys(("in_use", "held_idle", "used_by_others", "free", "unavailable"), 0) | counts
+    return parts | {"allocatable": sum(parts.values())}
+
+
+def one_of_everything(name, cloud_endpoint="https://cloud.invalid"):
+    """By model. Each row has `name` in its own name, and the node is named apart, as `{name}-metal`."""
+    cluster = factories.ClusterFactory(name=f"{name}-cluster")
+    tenant = factories.TenantFactory(name=name, default_cluster=cluster)
+    gpu_class = factories.GPUClassFactory(name=f"{name}-class", price_per_gpu_hour=2)
+    own = {"tenant": tenant, "cluster": cluster}
+    factories.ClassStatusFactory(cluster=cluster, gpu_class=gpu_class, free=7, held_idle=1)
+    node = factories.NodeFactory(
+        cluster=cluster, name=f"{name}-metal", gpus={gpu_class.name: tally(held_idle=1, free=7)}
+    )
+    device = factories.DeviceFactory(
+        **own, gpu_class=gpu_class, name=f"{name}-hold", bound=True, node=node.name
+    )
+    namespace = factories.NamespaceFactory(**own, name=f"{name}-space")
+    credential = CloudCredential.objects.create(
+        name=f"{name}-cloud",
+        provider="digitalocean",
+        secrets=Sealed.of('{"token": "stand-in-token"}'),
+        endpoint=cloud_endpoint,
+        regions=["tor1"],
+    )
+    pool = MachinePool.objects.create(
+        name=f"{name}-burst",
+        cluster=cluster,
+        credential=credential,
+        region="tor1",
+        instance_type=SIZE.name,
+        image="gpu-h100x8-base",
+        replicas=1,
+        quote=QUOTE,
+    )
+    instance = Instance("7", f"{name}-stray", "tor1", SIZE.name, "running", "digitalocean://7", True)
+    return {
+        Cluster: cluster,
+        Node: node,
+        GPUClass: gpu_class,
+        GPUDevice: device,
+        Workload: factories.WorkloadFactory(**own, name=f"{name}-pod", devices=[device.name]),
+        WorkerPool: WorkerPool.objects.create(
+            **own,
+            namespace=namespace,
+            name=f"{name}-workers",
+            image="busybox",
+            replicas=1,
+            env={"KEY": "hush"},
+        ),
+        MachinePool: pool,
+        Machine: Machine.objects.create(
+            pool=pool,
+            name=f"{name}-machine",
+            built_from=msgspec.to_builtins(pool.blueprint),
+            phase="Error",
+            step="NodeJoined",
+            message="Node joined: It didn't join in time.",
+            private_key=Sealed.of("PRIVATE KEY"),
+        ),
+        CloudCredential: credential,
+        Orphan: Orphan.objects.create(
+            credential=credential,
+            listing=Listing.objects.create(credential=credential),
+            kind="instance",
+            external_id="7",
+            name=instance.machine,
+            instance=msgspec.to_builtins(instance),
+            found_at=timezone.now(),
+            protected=True,
+        ),
+        Tenant: tenant,
+        Namespace: namespace,
+        Quota: factories.QuotaFactory(tenant=tenant),
+        Price: factories.PriceFactory(tenant=tenant, gpu_class=gpu_class),
+        UsageRecord: factories.UsageFactory(
+            tenant=tenant, device_id=device.pk, device=device.name, started_at=timezone.now(), ended_at=None
+        ),
+        Event: events.record(device, "Placed", "Placed on a node.", detail=node.name),
+        Token: factories.TokenFactory(tenant=tenant, name=f"{name}-token"),
+        User: User.objects.create_user(f"{name}-user", is_staff=True),
+        Group: Group.objects.create(name=f"{name}-group"),
+        AccessAttempt: AccessAttempt.objects.create(
+            username=f"{name}-user", ip_address="192.0.2.1", failures_since_start=5
+        ),
+    }
+
+
+def text_of(client, path, **query):
+    response = client.get(path, query)
+    assert response.status_code == 200, path
+    return response.text

@@ -1,0 +1,280 @@
+"""Every action, for every role. Those that reach a cluster succeed in test_cluster_actions.py."""
+
+import re
+from contextlib import contextmanager
+
+import pytest
+from axes.models import AccessAttempt
+from django.contrib.auth.models import User
+from django.db import transaction
+from django.utils.html import strip_tags
+
+from clusters.models import Cluster, Namespace
+from controlplane.console.widgets import url, url_of
+from gpus.models import GPUClass, GPUDevice, Node, Price, Quota
+from tenants import tokens
+from tenants.models import Event, Tenant, Token
+from tests import factories
+from tests.api import changing_nothing
+from tests.controlplane.console import PAGES, PASSWORD, ROLES, one_of_everything, signed_in, tally, text_of
+from workers.models import CloudCredential, Machine, MachinePool, Orphan, WorkerPool
+
+MEMBER_MAY = {
+    *((GPUDevice, verb) for verb in ("add", "edit", "hold", "release")),
+    *((WorkerPool, verb) for verb in ("add", "edit", "scale", "delete")),
+    *((Token, verb) for verb in ("add", "delete")),
+}
+BILLING_MAY = {(Price, "add"), (Price, "edit"), (Price, "delete"), (GPUClass, "price")}
+EVERY_ACTION = [(model, kind) for model, page in PAGES.items() for kind in page.verbs]
+
+
+def may(role, model, verb):
+    return {
+        "superuser": True,
+        "operator": model not in (User, AccessAttempt),
+        "billing": (model, verb) in BILLING_MAY,
+        "viewer": False,
+        "member": (model, verb) in MEMBER_MAY,
+    }[role]
+
+
+def cases(rows):
+    """For each action: what to type over the form's own values, and what the page that follows says."""
+    tenant, gpu_class, cluster = (rows[model].pk for model in (Tenant, GPUClass, Cluster))
+    offer = {"vendor": "amd", "model": "MI300X", "mode": "container", "resource_name": "amd.com/gpu"}
+    machines = {
+        "region": "tor1",
+        "instance_type": "gpu-h100x8-640gb",
+        "image": "gpu-h100x8-base",
+        "replicas": 2,
+    }
+    cloud = {
+        "provider": "digitalocean",
+        "token": "stand-in-token",
+        "endpoint": rows[CloudCredential].endpoint,
+    }
+    return {
+        (Cluster, "add"): ({"name": "west", "kubeconfig": "- a"}, "This is not a kubeconfig"),
+        (Cluster, "reconcile"): ({}, "A full pass is on its way"),
+        (Cluster, "check"): ({}, "The cluster has no credentials"),
+        (Cluster, "mode"): ({}, "Changed mode to observe"),
+        (Cluster, "edit"): ({"exempt_namespaces": "- infra"}, "<pre>- infra</pre>"),
+        (Cluster, "renew"): ({"kubeconfig": "{"}, "This is not valid YAML"),
+        (Cluster, "delete"): ({}, "still has"),
+        **{(Node, verb): ({}, "The cluster has no credentials") for verb in ("cordon", "uncordon", "drain")},
+        (GPUClass, "add"): ({"name": "mi300x", **offer}, "amd MI300X"),
+        (GPUClass, "price"): ({"price_per_gpu_hour": "3.125"}, "3.125 USD"),
+        (GPUClass, "edit"): ({"max_count": 4}, "Changed max_count to 4"),
+        (GPUClass, "delete"): ({}, "It takes no new orders"),
+        (GPUDevice, "add"): (
+            {"tenant": tenant, "name": "more", "gpu_class": gpu_class},
+            "Ordered 1 acme-class",
+        ),
+        (GPUDevice, "move"): ({"node": "spare"}, "asked to move it"),
+        (GPUDevice, "hold"): ({}, "It is now held"),
+        (GPUDevice, "edit"): ({"expires_at": "2099-01-01T10:00"}, "Changed expires_at to 2099-01-01 10:00"),
+        (GPUDevice, "release"): ({}, "Nothing here yet"),
+        (WorkerPool, "add"): (
+            {"namespace": rows[Namespace].pk, "name": "more", "image": "busybox", "replicas": 2},
+            "with 2 replicas",
+        ),
+        (WorkerPool, "scale"): ({"replicas": 3}, "Changed replicas to 3"),
+        (WorkerPool, "edit"): ({"image": "alpine"}, "Changed image to alpine."),
+        (WorkerPool, "delete"): ({}, "Deleting"),
+        (MachinePool, "add"): (
+            {"name": "more", "cluster": cluster, "credential": rows[CloudCredential].pk, **machines},
+            "Created with 2 of",
+        ),
+        (MachinePool, "scale"): ({"replicas": 3}, "Changed replicas to 3"),
+        (MachinePool, "retry"): ({}, "Retried"),
+        (MachinePool, "edit"): ({"batch_size": 2}, "Changed batch_size to 2."),
+        (MachinePool, "delete"): ({}, "Deleting"),
+        (Machine, "retry"): ({}, "Taking the step Node joined again"),
+        (Machine, "ssh-key"): ({}, "PRIVATE KEY"),
+        (Machine, "delete"): ({}, "Draining"),
+        (CloudCredential, "add"): ({"name": "more", **cloud}, "Stored."),
+        (CloudCredential, "test"): ({}, "Healthy"),
+        (CloudCredential, "sizes"): ({"region": "tor1"}, "gpu-h100x8-640gb"),
+        (CloudCredential, "edit"): (cloud, "Changed secrets"),
+        (CloudCredential, "delete"): ({}, "still has"),
+        (Orphan, "adopt"): ({"pool": rows[MachinePool].pk}, "Adopted."),
+        (Orphan, "delete"): ({"force": "on"}, "Deleting"),
+        (Tenant, "add"): ({"name": "initech"}, "<h1>initech"),
+        (Tenant, "edit"): ({"external_id": "cus_1"}, "Changed external_id to cus_1."),
+        (Tenant, "suspend"): ({}, "No new orders or starts"),
+        (Tenant, "resume"): ({}, "Resumed."),
+        (Tenant, "delete"): ({}, "still has"),
+        (Namespace, "add"): (
+            {"tenant": tenant, "cluster": cluster, "name": "more"},
+            "Assigned in acme-cluster",
+        ),
+        (Namespace, "delete"): ({}, "still has 1 worker pool"),
+        (Quota, "add"): ({"tenant": tenant, "gpu_class": gpu_class, "limit": 3}, "1 of 3"),
+        (Quota, "edit"): ({"limit": 0}, "Over quota"),
+        (Quota, "delete"): ({}, "Nothing here yet"),
+        (Price, "add"): (
+            {"tenant": tenant, "gpu_class": gpu_class, "price_per_gpu_hour": 1},
+            "already exists",
+        ),
+        (Price, "edit"): ({"price_per_gpu_hour": "0.5"}, "0.50 USD"),
+        (Price, "delete"): ({}, "Nothing here yet"),
+        (Token, "add"): ({"name": "ci", "tenant": tenant}, tokens.PREFIX),
+        (Token, "delete"): ({}, "Nothing here yet"),
+        (User, "add"): ({"username": "dana", "password": PASSWORD}, "<h1>dana"),
+        (User, "edit"): ({"tenants": [tenant]}, "Tenants: acme."),
+        (User, "password"): ({"password": PASSWORD}, "PasswordSet"),
+        (User, "delete"): ({}, "Deleted."),
+        (AccessAttempt, "delete"): ({}, "Nothing here yet"),
+    }
+
+
+def submit(client, path, **typed):
+    """Opens the form, and sends it as a browser would."""
+    form = client.get(path).context["form"]
+    shown = {field.name: field.value() for field in form if field.name != "env"}
+    filled = {name: value for name, value in shown.items() if value is not None and value is not False}
+    return client.post(path, filled | typed, follow=True)
+
+
+def path_to(rows, model, kind):
+    return url_of(rows[model], kind.verb) if kind.needs_row else url(model, kind.verb)
+
+
+@contextmanager
+def undone_afterwards():
+    with transaction.atomic():
+        yield
+        transaction.set_rollback(True)
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_a_role_does_what_it_may_and_changes_nothing_else(role, rows):
+    factories.NodeFactory(cluster=rows[Cluster], name="spare", gpus={"acme-class": tally(free=8)})
+    client, expected, unexpected = signed_in(role, rows[Tenant]), cases(rows), {}
+    assert expected.keys() == {(model, kind.verb) for model, kind in EVERY_ACTION}
+    with changing_nothing():
+        for model, kind in EVERY_ACTION:
+            path, (typed, said) = path_to(rows, model, kind), expected[model, kind.verb]
+            if may(role, model, kind.verb):
+                with undone_afterwards():
+                    if said not in (text := submit(client, path, **typed).text):
+                        unexpected[path] = " ".join(strip_tags(text.partition("<main")[2]).split())
+                continue
+            assert client.post(path, typed).status_code == 403, path
+            if kind.in_bulk:
+                chosen = {"selected": rows[model].pk, "confirmed": ""}
+                assert client.post(url(model, f"{kind.verb}_all"), chosen).status_code == 403
+    assert not unexpected, unexpected
+
+
+def test_opening_a_form_changes_nothing_and_nonsense_in_it_is_no_crash(superuser, rows):
+    expected = cases(rows)
+    with changing_nothing():
+        for model, kind in EVERY_ACTION:
+            path = path_to(rows, model, kind)
+            # An empty endpoint means the real cloud.
+            names = superuser.get(path).context["form"].fields.keys() - {"endpoint"}
+            for nonsense in ("", "9" * 40, "[1]", "\0") if names else ():
+                with undone_afterwards():
+                    typed = expected[model, kind.verb][0] | dict.fromkeys(names, nonsense)
+                    assert superuser.post(path, typed).status_code in (200, 302), path
+
+
+def test_a_change_is_an_event_that_names_the_user(operator, rows):
+    submit(operator, url_of(rows[Tenant], "suspend"))
+    assert Event.objects.get(reason="Suspended").actor == "user operator"
+
+
+def test_a_refusal_is_shown_on_its_field_and_keeps_what_was_typed(operator, rows):
+    order = {"tenant": rows[Tenant].pk, "gpu_class": rows[GPUClass].pk, "name": "acme-hold", "count": 3}
+    with changing_nothing():
+        form = submit(operator, url(GPUDevice, "add"), **order).context["form"]
+    assert form.errors == {"name": ["The tenant already has a device named acme-hold."]}
+    assert form["count"].value() == "3"
+
+
+@pytest.mark.parametrize(
+    ("typed", "said"),
+    [
+        ("a: [", "not valid YAML"),
+        ("- a", "must be a map"),
+        ("a: &x b\nc: *x", "without YAML aliases"),
+        ('a: "\\0"', "Null characters"),
+        ("a: .nan", "not valid YAML"),
+        ("not a key: b", "not a key"),
+    ],
+)
+def test_bad_yaml_is_refused_with_its_cause(typed, said, operator, rows):
+    form = submit(operator, url_of(rows[GPUClass], "edit"), node_selector=typed).context["form"]
+    assert said in form.errors["node_selector"][0]
+
+
+def test_a_secret_does_not_come_back_with_a_refused_form(superuser, rows, caplog):
+    forms = {
+        url(Cluster, "add"): {"name": "west", "kubeconfig": "token: s3cret"},
+        url(CloudCredential, "add"): {"name": "Bad Name", "provider": "digitalocean", "token": "s3cret"},
+        url(User, "add"): {"username": "dana", "password": "s3cret"},
+        url_of(rows[WorkerPool], "edit"): {"env": "KEY: s3cret", "replicas": -1},
+    }
+    for path, typed in forms.items():
+        response = submit(superuser, path, **typed)
+        assert response.context["form"].errors and "s3cret" not in response.text + caplog.text
+
+
+def test_a_token_is_shown_once_and_works(operator, rows):
+    response = submit(operator, url(Token, "add"), name="ci", tenant=rows[Tenant].pk)
+    (secret,) = re.findall(rf"{tokens.PREFIX}[\w-]+", response.text)
+    assert "no-store" in response["Cache-Control"]
+    assert secret not in text_of(operator, url_of(tokens.authenticate(secret))) + text_of(
+        operator, url(Event)
+    )
+
+
+def test_a_member_acts_only_for_their_tenant_and_as_a_tenant_could(rows):
+    theirs, member = one_of_everything("globex"), signed_in("member", rows[Tenant])
+    with changing_nothing():
+        assert (
+            "tenant"
+            in submit(member, url(Token, "add"), name="x", tenant=theirs[Tenant].pk).context["form"].errors
+        )
+        assert "needs a tenant" in submit(member, url(Token, "add"), name="x", role="hoster").text
+        assert member.post(url_of(theirs[GPUDevice], "release")).status_code == 404
+        member.post(url(GPUDevice, "release_all"), {"selected": theirs[GPUDevice].pk, "confirmed": ""})
+        privileged = submit(member, url_of(rows[WorkerPool], "edit"), template="priority_class_name: high")
+        assert "Your hoster" in privileged.text
+
+
+def test_a_bulk_action_shows_its_effect_first_and_reports_each_refusal(operator, rows):
+    own = {"tenant": rows[Tenant], "cluster": rows[Cluster], "gpu_class": rows[GPUClass]}
+    running = factories.DeviceFactory(**own, name="running", type="on_demand", attached=True)
+    chosen = {"selected": [rows[GPUDevice].pk, running.pk]}
+    with changing_nothing():
+        assert "go on sale at once" in operator.post(url(GPUDevice, "release_all"), chosen).text
+    done = operator.post(url(GPUDevice, "release_all"), chosen | {"confirmed": ""}, follow=True).text
+    assert "done for 1 of 2" in done and "running: This device ends with its workload" in done
+    operator.post(url(GPUDevice, "hold_all"), chosen | {"confirmed": ""})
+    assert list(GPUDevice.objects.values_list("name", "type")) == [("running", "held")]
+
+
+def test_the_stock_bulk_delete_is_gone(superuser, rows):
+    with changing_nothing():
+        for model, row in rows.items():
+            superuser.post(
+                url(model), {"action": "delete_selected", "_selected_action": row.pk, "post": "yes"}
+            )
+
+
+def test_a_drain_says_whose_holds_and_workloads_it_touches(operator, rows):
+    busy = factories.DeviceFactory(cluster=rows[Cluster], attached=True, node="acme-metal")
+    evicted, moved = text_of(operator, url_of(rows[Node], "drain")).split("Idle holds that move")
+    assert str(busy.attachment) in evicted and busy.tenant.name in evicted and "acme-hold" not in evicted
+    assert "acme-hold" in moved
+
+
+def test_what_nothing_depends_on_can_be_deleted(operator, rows):
+    spare = CloudCredential.objects.create(
+        name="spare", provider="ec2", secrets=rows[CloudCredential].secrets
+    )
+    for row in (factories.TenantFactory(), factories.NamespaceFactory(), factories.ClusterFactory(), spare):
+        submit(operator, url_of(row, "delete"))
+        assert not type(row).objects.filter(pk=row.pk).exists()

@@ -1,0 +1,172 @@
+"""What holds for every page that the console has."""
+
+import re
+
+import pytest
+from axes.models import AccessAttempt
+from django.apps import apps
+from django.contrib.auth.models import Group, User
+from django.db import connection, models
+from django.test.utils import CaptureQueriesContext
+
+from clusters.models import Cluster, Namespace, PassState
+from controlplane.console.widgets import url, url_of
+from gpus.models import ClassStatus, GPUClass, GPUDevice, Node, Price, Quota, UsageRecord, Workload
+from tenants.models import Event, Tenant, Token
+from tests.controlplane.console import PAGES, ROLES, one_of_everything, signed_in, text_of
+from workers.models import WorkerPool
+
+STAFF = set(PAGES) - {User, Group, AccessAttempt}
+READS = {
+    "superuser": set(PAGES),
+    "operator": STAFF,
+    "viewer": STAFF,
+    "billing": {Tenant, Quota, Price, GPUClass, GPUDevice, UsageRecord},
+    "member": {Tenant, Namespace, Quota, Price, GPUDevice, Workload, WorkerPool, UsageRecord, Event, Token},
+}
+MARKUP = '"><b id=x>'
+
+
+def crawl(client):
+    """Every page that links lead to from the home page, by path."""
+    found, queue = {}, ["/admin/"]
+    while queue:
+        if (path := queue.pop()) not in found:
+            response = client.get(path)
+            assert response.status_code == 200, path
+            found[path] = response.getvalue().decode()
+            queue += re.findall(r'href="(/admin/[^"?]*)', found[path])
+    return found
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_a_role_reads_its_pages_and_no_others(role, rows):
+    client = signed_in(role, rows[Tenant])
+    for model, row in rows.items():
+        expected = 200 if model in READS[role] else 403
+        assert client.get(url(model)).status_code == expected, model
+        assert client.get(url_of(row)).status_code == expected, model
+    assert client.get("/admin/map/").status_code == (200 if Node in READS[role] else 403)
+    assert rows.keys() == PAGES.keys()
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_no_link_leads_a_role_to_a_page_it_may_not_open(role, rows):
+    pages = crawl(signed_in(role, rows[Tenant]))
+    assert {url(model) for model in READS[role]} <= pages.keys()
+
+
+def test_every_page_of_an_empty_install_opens(superuser):
+    assert "Nothing here yet" in crawl(superuser)[url(Cluster)]
+
+
+def test_nothing_opens_without_a_login(client, rows):
+    for path in (
+        "/admin/",
+        "/admin/map/",
+        url(UsageRecord, "export"),
+        *map(url, rows),
+        *map(url_of, rows.values()),
+    ):
+        assert client.get(path).url.startswith("/admin/login/"), path
+
+
+def test_a_member_sees_no_other_tenant_and_no_node(rows):
+    theirs = one_of_everything("globex")
+    GPUDevice.objects.update(exclusions={"cordoned": 41})
+    member = signed_in("member", rows[Tenant])
+    for path, text in crawl(member).items():
+        # The catalogue and the clusters' names are public, as in the API.
+        private = re.sub("globex-(class|cluster)", "", text)
+        assert not re.search("globex|metal|Cordoned", private), path
+    for model in READS["member"]:
+        assert member.get(url_of(theirs[model])).status_code == 404, model
+
+
+def test_a_member_cant_find_a_node_by_searching_or_filtering(rows):
+    member = signed_in("member", rows[Tenant])
+    for model in (GPUDevice, Event):
+        assert "Nothing matches" in text_of(member, url(model), q="metal")
+    for query in ({"node": "acme-metal"}, {"node__startswith": "a"}):
+        assert member.get(url(GPUDevice), query).status_code == 400
+
+
+def test_a_hidden_column_cant_be_filtered_by(operator):
+    assert operator.get(url(Token), {"digest__startswith": "a"}).status_code == 400
+
+
+def test_each_list_runs_as_many_queries_for_many_rows_as_for_one(superuser, rows):
+    def counts():
+        found = {}
+        for path in ("/admin/", "/admin/map/", *map(url, PAGES)):
+            with CaptureQueriesContext(connection) as queries:
+                text_of(superuser, path)
+            found[path] = len(queries)
+        return found
+
+    few = counts()
+    for number in range(12):
+        one_of_everything(f"more-{number}")
+    assert counts() == few
+
+
+@pytest.mark.parametrize("model", PAGES, ids=lambda model: model.__name__)
+def test_each_list_searches_filters_and_sorts(model, superuser, rows):
+    other = one_of_everything("globex")
+    found = text_of(superuser, url(model), q="acme")
+    assert url_of(rows[model]) in found and url_of(other[model]) not in found
+    links = set(re.findall(r'href="(\?[^"]+)"', text_of(superuser, url(model))))
+    assert any(not link.startswith("?o=") for link in links)
+    for link in links:
+        assert superuser.get(url(model) + link.replace("&amp;", "&")).status_code == 200, link
+    for kind in PAGES[model].filters:
+        for nonsense in ("nothing-has-this", "\0"):
+            response = superuser.get(url(model), {kind.parameter_name: nonsense})
+            assert response.status_code == 302 or "Nothing matches" in response.text
+
+
+def test_markup_stays_text_on_every_page(superuser, rows):
+    enumerated = {"reason", "phase", "step"}
+    for model in (
+        *(
+            m
+            for label in ("tenants", "clusters", "gpus", "workers")
+            for m in apps.get_app_config(label).get_models()
+        ),
+        Group,
+    ):
+        for field in model._meta.fields:
+            is_text = isinstance(field, models.CharField | models.TextField) and not field.choices
+            if is_text and model in {*PAGES, PassState} and field.name not in enumerated:
+                for pk in model.objects.values_list("pk", flat=True):
+                    model.objects.filter(pk=pk).update(
+                        **{field.name: f"{MARKUP}{pk if model is Group else ''}"}
+                    )
+    ClassStatus.objects.update(conditions=[{"type": MARKUP, "message": MARKUP}], exclusions={MARKUP: 1})
+    GPUDevice.objects.update(reason=MARKUP, exclusions={MARKUP: 1})
+    GPUClass.objects.update(node_selector={MARKUP: MARKUP})
+    Node.objects.update(gpus={MARKUP: rows[Node].gpus["acme-class"]})
+    User.objects.filter(pk=rows[User].pk).update(username=MARKUP)
+    pages = crawl(superuser)
+    assert [path for path, text in pages.items() if "<b id=x>" in text] == []
+    for path in ("/admin/", "/admin/map/", url_of(rows[Cluster])):
+        assert "&lt;b id=x&gt;" in pages[path]
+
+
+def test_no_page_shows_a_secret(superuser, rows):
+    secrets = [
+        "stand-in-token",
+        "PRIVATE KEY",
+        "hush",
+        rows[Cluster].webhook_secret.open(),
+        rows[Token].digest,
+    ]
+    # The start of every Fernet token and password hash.
+    for path, text in crawl(superuser).items():
+        assert not [secret for secret in (*secrets, "gAAAA", "md5$") if secret in text], path
+
+
+def test_a_missing_or_malformed_id_is_a_page_that_says_so(superuser):
+    for path in (url(Tenant, "change", "nonsense"), url(User, "edit", "9" * 30), url(User, "change", "x")):
+        response = superuser.get(path)
+        assert (response.status_code, "no such page or object" in response.text) == (404, True)

@@ -1,0 +1,120 @@
+"""The dashboards and the alert rules, in a real Prometheus that scrapes the demo."""
+
+import json
+import os
+import re
+import shutil
+import signal
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import httpx
+import pytest
+import yaml
+
+from controlplane.processes.ports import LOOPBACK, free_port, is_answering
+from controlplane.processes.process import Process
+from controlplane.sandbox import manifests, programs
+from controlplane.sandbox.kube import KubeError
+from tests.live import wait_for
+
+ROOT = Path(__file__).parents[3]
+SHIPPED = ROOT / "deploy" / "prometheus"
+RULES = yaml.safe_load((SHIPPED / "rules.yml").read_text())["groups"][0]["rules"]
+DASHBOARDS = [json.loads(path.read_text()) for path in sorted((ROOT / "deploy" / "grafana").glob("*.json"))]
+
+
+@pytest.fixture(scope="module")
+def prometheus(demo, sandbox_folder):
+    """Asks its API. It runs the shipped configuration, only faster and at the demo's port."""
+    folder, port = sandbox_folder("prometheus"), free_port()
+    config = yaml.safe_load((SHIPPED / "prometheus.yml").read_text())
+    config["global"] = {"scrape_interval": "2s", "evaluation_interval": "1s"}
+    config["scrape_configs"][0]["static_configs"] = [{"targets": [urlsplit(demo.url).netloc]}]
+    (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
+    (folder / "metrics-token").write_text(demo.summary["metrics_token"])
+    shutil.copy(SHIPPED / "rules.yml", folder)
+    options = {"config.file": folder / "prometheus.yml", "storage.tsdb.path": folder / "data"}
+    options["web.listen-address"] = f"{LOOPBACK}:{port}"
+    process = Process(
+        "prometheus",
+        [programs.find("prometheus"), *(f"--{name}={value}" for name, value in options.items())],
+        log=folder / "logs" / "prometheus.log",
+        is_ready=lambda: is_answering(LOOPBACK, port, "/-/ready"),
+    )
+
+    def ask(path, **query):
+        response = httpx.get(f"http://{LOOPBACK}:{port}/api/v1/{path}", params=query, timeout=30)
+        return response.raise_for_status().json()["data"]
+
+    try:
+        process.start()
+        yield ask
+    finally:
+        process.stop()
+
+
+def workers_of(demo):
+    """The process groups of the Celery workers that this demo started."""
+    tasks = Path(f"/proc/{demo.process.pid}/task")
+    children = [pid for listed in tasks.glob("*/children") for pid in listed.read_text().split()]
+    return [int(pid) for pid in children if "worker" in Path(f"/proc/{pid}/cmdline").read_text().split("\0")]
+
+
+def test_stopping_the_workers_makes_the_stale_pass_alert_fire(prometheus, demo):
+    def stale():
+        return [a for a in prometheus("alerts")["alerts"] if a["labels"]["alertname"] == "GpuplanePassStale"]
+
+    wait_for(lambda: prometheus("query", query="gpuplane_pass_last_success_age_seconds < 10")["result"])
+    workers = workers_of(demo)
+    assert len(workers) == 2 and not stale()
+    try:
+        for group in workers:
+            os.killpg(group, signal.SIGSTOP)
+        wait_for(lambda: stale()[0]["state"] == "firing", "the alert", timeout=150)
+        assert "No pass over sandbox has succeeded" in stale()[0]["annotations"]["summary"]
+    finally:
+        for group in workers:
+            os.killpg(group, signal.SIGCONT)
+    wait_for(lambda: not stale(), "the alert to end")
+
+
+def test_every_dashboard_query_returns_data(prometheus, demo):
+    pool = demo.tenant("acme").post(
+        "worker-pools", name="metered", namespace="acme", image="busybox", replicas=0
+    )
+    with pytest.raises(KubeError, match="nodeName"):
+        demo.kube.create(manifests.pod("pinned", "acme", {"nvidia.com/gpu": 1}, nodeName="any"), dryRun="All")
+    queries = {
+        re.sub(r"\$\w+", ".*", re.sub(r"\$__\w+", "5m", target["expr"]))
+        for dashboard in DASHBOARDS
+        for panel in dashboard["panels"]
+        for target in panel["targets"]
+    }
+
+    def all_answered():
+        assert [query for query in queries if not prometheus("query", query=query)["result"]] == []
+        return True
+
+    assert len(DASHBOARDS) == 3 and wait_for(all_answered, "data for every query", timeout=150)
+    for variable in (each for dashboard in DASHBOARDS for each in dashboard["templating"]["list"][1:]):
+        metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]).groups()
+        assert prometheus(f"label/{label}/values", **{"match[]": metric})
+    demo.api.delete(f"worker-pools/{pool['id']}")
+
+
+def test_the_rules_load_and_name_only_metrics_that_exist(prometheus):
+    def healthy():
+        return [rule["name"] for rule in prometheus("rules")["groups"][0]["rules"] if rule["health"] == "ok"]
+
+    wait_for(lambda: healthy() == [rule["alert"] for rule in RULES], "every rule to be evaluated")
+    named = {name for rule in RULES for name in re.findall(r"(?:gpuplane|django)_\w+", rule["expr"])}
+    wait_for(lambda: named <= set(prometheus("label/__name__/values")), "every metric of the rules")
+    placed = prometheus("query", query="gpuplane_time_to_place_seconds_count")["result"]
+    assert int(placed[0]["value"][1]) >= 3
+
+
+def test_every_alert_has_a_runbook_entry():
+    entries = re.findall(r"^### (Gpuplane\w+)$", (ROOT / "docs" / "monitoring.md").read_text(), re.MULTILINE)
+    assert entries == [rule["alert"] for rule in RULES]
+    assert all(rule["annotations"]["runbook"].endswith(f"#{rule['alert'].lower()}") for rule in RULES)
