@@ -5,7 +5,6 @@ import json
 import signal
 import subprocess
 from pathlib import Path
-from typing import Self
 
 import yaml
 from cryptography.hazmat.primitives import serialization
@@ -17,6 +16,7 @@ from controlplane.processes.secrets import write_private
 from controlplane.sandbox import programs
 from controlplane.sandbox.kube import UNREACHABLE, Json, Kube, KubeError
 from controlplane.sandbox.kubevirt import definitions
+from controlplane.sandbox.servers import Servers
 from controlplane.sandbox.state import State
 
 # Each part signs in under the name it has in a real cluster, because admission rules go by those names.
@@ -35,7 +35,7 @@ CONTROLLERS = (
 )
 
 
-class ControlPlane:
+class ControlPlane(Servers):
     """Everything is kept in `folder`, and a new ControlPlane on the same folder resumes.
 
     `processes` has etcd, apiserver, scheduler, controller-manager, kubelet and kubevirt.
@@ -65,17 +65,6 @@ class ControlPlane:
             *([self._stand_in("kubevirt")] if kubevirt else []),
         ]
         self.processes = {part.name: part for part in parts}
-
-    def __enter__(self) -> Self:
-        try:
-            self.start()
-        except BaseException:
-            self.stop()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
 
     def start(self) -> None:
         self.processes["etcd"].start()

@@ -5,7 +5,6 @@ import subprocess
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Self
 
 from controlplane.processes.ports import LOOPBACK, is_answering
 from controlplane.processes.process import Process, StartError, start_all, stop_all
@@ -15,6 +14,7 @@ from controlplane.sandbox import programs
 from controlplane.sandbox.api import Api
 from controlplane.sandbox.cluster import ControlPlane
 from controlplane.sandbox.postgresql import PostgreSQL
+from controlplane.sandbox.servers import Servers
 from controlplane.sandbox.state import State
 from controlplane.sandbox.waiting import wait_for
 
@@ -31,7 +31,7 @@ def clean_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith(NOT_INHERITED)}
 
 
-class Installation:
+class Installation(Servers):
     """Everything is kept in `folder`. On SQLite, a new Installation on the same folder resumes.
 
     `processes` has web, watch, beat, placement, worker, redis and perhaps postgresql. With
@@ -88,17 +88,6 @@ class Installation:
             self._role(role, name) for role, count in replicas.items() for name in _replica_names(role, count)
         ]
         self.processes = {process.name: process for process in (*self._stores, *self.roles)}
-
-    def __enter__(self) -> Self:
-        try:
-            self.start()
-        except BaseException:
-            self.stop()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
 
     def start(self) -> None:
         """Start whatever is not running, and on the first run enrol the cluster."""

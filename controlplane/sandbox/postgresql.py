@@ -8,7 +8,7 @@ import signal
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import psycopg
 from psycopg import sql
@@ -16,9 +16,10 @@ from psycopg import sql
 from controlplane.processes.ports import LOOPBACK, free_port
 from controlplane.processes.process import Process, StartError
 from controlplane.sandbox import programs
+from controlplane.sandbox.servers import Servers
 
 
-class PostgreSQL:
+class PostgreSQL(Servers):
     """Its data is in a temporary folder: it survives `process.restart()`, and goes with `stop()`."""
 
     def __init__(self, log: Path) -> None:
@@ -47,17 +48,6 @@ class PostgreSQL:
             stop_signal=signal.SIGINT,
             popen_options=self._as_owner,
         )
-
-    def __enter__(self) -> Self:
-        try:
-            self.start()
-        except BaseException:
-            self.stop()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
 
     def start(self) -> None:
         if not (self._folder / "data").exists():

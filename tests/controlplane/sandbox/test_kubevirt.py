@@ -1,5 +1,7 @@
 """What the stand-in does in a cluster. test_kubevirt_recording.py compares it with the real KubeVirt."""
 
+from pathlib import Path
+
 import pytest
 
 from controlplane.sandbox import kubelet, manifests
@@ -120,3 +122,16 @@ def test_a_late_binding_disk_first_gets_a_temporary_pod_with_the_gpus(kube, name
     kube.create(manifests.local_volume(storage, "node", storage))
     vmi = wait_until_running(kube, vm)
     assert TEMPORARY not in launcher(kube, vmi)["metadata"]["annotations"]
+
+
+def test_a_vm_runs_on_the_node_that_the_manual_adds_unless_it_is_stalled(control_plane, kube, namespace):
+    page = (Path(__file__).parents[3] / "docs" / "sandbox.md").read_text()
+    control_plane.kubectl("create", "-f", "-", stdin=page.split("<<EOF\n")[1].split("EOF\n")[0])
+    vm = manifests.vm("vm", namespace, {"nvidia.com/AD102GL_L40S": 4}, annotations={kubelet.STALL: "true"})
+    kube.create(vm)
+
+    (pod,) = wait_for(lambda: kube.list("Pod", namespace, fields="spec.nodeName=l40s-3"))
+    wait_until_running(kube, kube.create(manifests.pod("later", namespace)))
+    assert phase_of(kube, pod) == "Pending"
+    kube.patch(pod, {"metadata": {"annotations": {kubelet.STALL: None}}})
+    assert wait_until_running(kube, vm)["status"]["nodeName"] == "l40s-3"
