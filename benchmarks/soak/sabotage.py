@@ -73,7 +73,7 @@ SABOTAGES = {
     "skip-quotas": Sabotage(2, "web", "gpus.quotas:check", lambda *_: None),
     "ungate-unplaced": Sabotage(3, "placement", "gpus.planner:decide", _wave_pods_through),
     "wait-in-silence": Sabotage(4, "placement", "gpus.planner.fit:explain", _explain_nothing),
-    "overbill": Sabotage(5, "placement", "gpus.metering:apply", _bill_one_more, faults=8),
+    "overbill": Sabotage(5, "placement", "gpus.metering:apply", _bill_one_more, faults=3),
     "read-silence-as-gone": Sabotage(
         7, "watch", "clusters.mirror.watcher:ClusterWatcher._note", _read_silence_as_gone
     ),

@@ -65,6 +65,9 @@ def audit(records: list[Row], moments: list[Moment]) -> Iterator[Violation]:
 
 
 def _compare(item: Item, records: list[Row], moments: list[Moment]) -> Iterator[Violation]:
+    if sizes := {moment.most[item] for moment in moments} - {0}:
+        for count in {record["count"] for record in records} - sizes:
+            yield Violation(5, f"{item[0]} is billed {count} GPUs for {item[1]}, which had {max(sizes)}.")
     wrong_for = 0.0
     for earlier, moment in pairwise(moments):
         at = moment.at

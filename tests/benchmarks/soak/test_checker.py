@@ -116,6 +116,7 @@ def test_a_failed_node_and_a_tenant_may_end_things():
         ([record(end=1030)], "billed 2 GPUs for hold-1, which had 0"),
         ([record(), record(device_id=2)], "billed 4 GPUs for hold-1, which had 2"),
         ([record(end=1010.001), record(start=1010)], "overlap"),
+        ([record(end=1019), record(start=1019, count=3)], "billed 3 GPUs for hold-1, which had 2"),
         ([record(end=None)], "never closed"),
     ],
 )
