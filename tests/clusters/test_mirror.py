@@ -9,7 +9,7 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from clusters import connection, facts, mirror
-from clusters.kube import NODES, Expired, Kube
+from clusters.kube import VMS, Expired, Kube
 from clusters.mirror import kind_of, listing, store
 from clusters.mirror.watcher import ClusterWatcher
 from clusters.models import Feed, PassState
@@ -80,21 +80,22 @@ def test_the_watcher_survives_a_silent_connection(cluster, kube, monkeypatch):
     link.close()
 
 
-def test_the_watcher_lists_again_after_a_410(cluster, api, kube, monkeypatch):
+def test_the_watcher_lists_again_after_a_410(cluster, api, kube, namespace, monkeypatch):
+    # VMs came to be served after the first resource version, so that one is too old for them.
     with pytest.raises(Expired):
-        list(api.watch(NODES, "1", 1))
+        list(api.watch(VMS, "1", 1))
     real_watch, is_too_old = Kube.watch, threading.Event()
 
     def watch(self, resource, version, seconds):
-        if resource == NODES and not is_too_old.is_set():
+        if resource == VMS and not is_too_old.is_set():
             is_too_old.set()
-            kube.create(manifests.node("missed"))
+            kube.create(manifests.vm("missed", namespace, run_strategy="Halted"))
             version = "1"
         return real_watch(self, resource, version, seconds)
 
     monkeypatch.setattr(Kube, "watch", watch)
     with watching(cluster, api):
-        shows(cluster, "missed")
+        wait_for(lambda: [vm.name for vm in mirror.live(cluster.pk, facts.Vm)] == ["missed"])
 
 
 def test_while_the_api_server_is_down_passes_fail_and_nothing_is_read_as_gone(

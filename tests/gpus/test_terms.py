@@ -1,0 +1,12 @@
+from pathlib import Path
+
+import pytest
+
+from gpus.terms import Condition, Phase, Reason
+
+CONCEPTS = Path(__file__).parents[2] / "docs/concepts.md"
+
+
+@pytest.mark.parametrize("terms", [Reason, Condition, Phase])
+def test_the_docs_list_every_reason_condition_and_phase(terms):
+    assert [term for term in terms if f"`{term}`" not in CONCEPTS.read_text()] == []
