@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import time
 from collections.abc import Collection
 from urllib.parse import urlsplit
 
@@ -15,6 +16,8 @@ API = "admissionregistration.k8s.io/v1"
 NAME = "gpuplane"
 POLICIES = ("gpuplane-gate", "gpuplane-attachment", "gpuplane-binding")
 TIMEOUT_SECONDS = 15
+# It gives no sign of when it has.
+TAKES_EFFECT_SECONDS = 0.5
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _VMIS = ("kubevirt.io", "virtualmachineinstances")
 
@@ -97,8 +100,11 @@ def digest(objects: list[Json]) -> str:
 
 
 def install(api: Kube, objects: list[Json]) -> None:
-    for obj in objects:
-        api.put(obj)
+    """Returns once the API server has had time to take up a change to the pods that it sends us."""
+    before = api.find(resource_of(objects[0]), NAME)
+    after, *_ = [api.put(obj) for obj in objects]
+    if before is None or before["webhooks"] != after["webhooks"]:
+        time.sleep(TAKES_EFFECT_SECONDS)
 
 
 def uninstall(api: Kube) -> None:

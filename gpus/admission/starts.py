@@ -10,7 +10,7 @@ from clusters.facts import Pod, Runnable, Vmi
 from clusters.kube import KubeError
 from clusters.models import Cluster
 from clusters.reading import Malformed, read
-from gpus import attaching
+from gpus import attaching, grants
 from gpus.admission.review import Review
 from gpus.grants import Grant
 from gpus.models import Attachment
@@ -21,22 +21,31 @@ from tenants.fields import new_id
 
 def admit(review: Review, workload: Runnable, grant: Grant) -> UUID:
     """The id to stamp. One that is in no ledger is safe too: the pass judges that pod afresh at the gate."""
-    named = bool(review.obj["metadata"].get("name"))
     can_wait = isinstance(workload, Pod) and workload.owner is not None
-    ended, has_namesake = _predecessors(review.cluster, workload, grant, named, holders_too=not can_wait)
+    try:
+        return _attach(review, workload, grant, holders_too=not can_wait)
+    except Refusal as refusal:
+        if refusal.code not in attaching.PASSING:
+            raise
+        if can_wait:
+            # A refusal would send its controller into backoff.
+            review.warnings.append(f"It waits: {refusal.message}")
+            return new_id()
+    # A pass may have first seen the previous workload just after we looked, so look once more.
+    return _attach(
+        review, workload, grants.resolve(review.cluster, workload, review.offers), holders_too=True
+    )
+
+
+def _attach(review: Review, workload: Runnable, grant: Grant, *, holders_too: bool) -> UUID:
+    named = bool(review.obj["metadata"].get("name"))
+    ended, has_namesake = _predecessors(review.cluster, workload, grant, named, holders_too=holders_too)
     if has_namesake:
         # The API server is about to answer AlreadyExists, and that is the answer its client expects.
         return new_id()
-    try:
-        with transaction.atomic():
-            attachment_id = attaching.attach(review.cluster, workload, grant, named=named, ended=ended)
-            transaction.set_rollback(review.is_dry_run)
-    except Refusal as refusal:
-        if not (can_wait and refusal.code in attaching.PASSING):
-            raise
-        # A refusal would send its controller into backoff.
-        review.warnings.append(f"It waits: {refusal.message}")
-        return new_id()
+    with transaction.atomic():
+        attachment_id = attaching.attach(review.cluster, workload, grant, named=named, ended=ended)
+        transaction.set_rollback(review.is_dry_run)
     return attachment_id
 
 

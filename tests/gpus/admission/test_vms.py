@@ -5,6 +5,7 @@ import pytest
 from clusters import names
 from controlplane.sandbox import manifests
 from gpus import classes, devices, quotas, tenancy
+from gpus.admission import starts
 from gpus.models import UsageRecord
 from tenants.errors import Refusal
 from tests.world import ACTOR, Refused, pod, vm, vmi
@@ -172,3 +173,22 @@ def test_a_pods_device_cannot_be_held_for_a_vm(world):
     world.start(pod("job", {gpu: 1}))
     with pytest.raises(Refusal, match="not in use by a running VM"):
         devices.hold(world.on_demand()[0], actor=ACTOR)
+
+
+def test_a_restart_is_admitted_when_a_pass_first_sees_the_last_start_in_the_middle_of_the_review(
+    world, gpu, monkeypatch
+):
+    hold, look = world.hold(gpu), starts._predecessors
+    world.create(vmi("guest", hold))
+
+    def look_then_lose_the_race(*args, **options):
+        found = look(*args, **options)
+        world.run_pass()
+        return found
+
+    monkeypatch.setattr(starts, "_predecessors", look_then_lose_the_race)
+    monkeypatch.setattr(starts, "_live", lambda *_: None)
+
+    successor = world.admit(vmi("guest", hold))
+
+    assert str(world.fresh(hold).next_attachment_id) == successor["metadata"]["annotations"][names.ATTACHMENT]
