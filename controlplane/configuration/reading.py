@@ -23,7 +23,9 @@ class Problem:
     message: str
 
     def __str__(self) -> str:
-        return f"{self.file}, line {self.line}: {self.message}"
+        # A name that is refused can hold line breaks or a terminal's control codes.
+        message = "".join(char if char.isprintable() else repr(char)[1:-1] for char in self.message)
+        return f"{self.file}, line {self.line}: {message}"
 
 
 class Rejected(Exception):

@@ -6,8 +6,7 @@ from clusters import enrolment
 from tenants.errors import Invalid
 from tests.controlplane.api.routes import Owner, furnish
 from tests.factories import GPUClassFactory
-from workers.clouds.accounts import Account
-from workers.providers.errors import Unavailable
+from workers.clouds.accounts import Account, OverBudget
 
 
 @pytest.fixture
@@ -19,7 +18,8 @@ def no_network(monkeypatch):
         raise Invalid("kubeconfig", "The cluster can't be reached.")
 
     def no_cloud(account):
-        raise Unavailable("The provider did not answer.")
+        # The one provider error that is not counted in the database.
+        raise OverBudget("The provider was not asked.", 1)
 
     monkeypatch.setattr(enrolment, "_authenticate", no_cluster)
     monkeypatch.setattr(Account, "provider", property(no_cloud))

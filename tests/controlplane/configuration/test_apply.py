@@ -142,6 +142,7 @@ def test_every_faulty_entry_is_reported(apply):
     ("text", "said"),
     [
         ("\n", "line 1: The file is empty."),
+        ('tenants: [{name: "a\\n\\e[0m"}]', r"line 1: tenants/a\n\x1b[0m: name: Use at most"),
         ("- name: acme", "line 1: Expected sections"),
         ("tenants:\n  name: acme", "line 1: tenants must be a list"),
         ("tenants:\n- acme", "line 2: An entry of tenants must have fields"),
