@@ -76,7 +76,7 @@ class Action(Generic[Row]):
 
     @property
     def title(self) -> str:
-        return f"{self.label}: {self.row}" if self.row else self.label
+        return f"{self.label}: {self.page.name_of(self.row)}" if self.row else self.label
 
     @property
     def button(self) -> str:
@@ -105,7 +105,12 @@ class Action(Generic[Row]):
 
     def show(self, template: str, **context: Any) -> HttpResponse:
         back = url_of(self.row) if self.row else url(self.page.model)
-        context |= {"action": self, "title": self.title, "back": back, "row": self.row}
+        context |= {
+            "action": self,
+            "title": self.title,
+            "back": back,
+            "row": self.row and self.page.name_of(self.row),
+        }
         return TemplateResponse(self.request, template, self.page.context(self.request) | context)
 
     def _conclude(self, result: object) -> HttpResponseBase:

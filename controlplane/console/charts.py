@@ -17,8 +17,8 @@ def days_of(records: QuerySet[UsageRecord], now: datetime) -> dict[str, rollups.
     return rollups.add_days({}, billing.summarise(records, rollups.first_day(now), now, ["day"], now))
 
 
-def usage(by_date: dict[str, rollups.Day], now: datetime) -> list[dict[str, Any]]:
-    """GPU-hours, then revenue."""
+def usage(by_date: dict[str, rollups.Day], now: datetime, *, for_hoster: bool) -> list[dict[str, Any]]:
+    """GPU-hours, then money."""
     dates = [rollups.first_day(now) + timedelta(days=offset) for offset in range(rollups.DAYS)]
     days = [by_date.get(f"{date:%F}", rollups.Day()) for date in dates]
     hours = [
@@ -31,7 +31,12 @@ def usage(by_date: dict[str, rollups.Day], now: datetime) -> list[dict[str, Any]
     revenue = [(money(day.revenue), {"revenue": day.revenue}) for day in days]
     return [
         _chart("GPU-hours", f"{sum(d.in_use + d.held_idle for d in days):,.0f}", dates, hours),
-        _chart("Revenue", money(sum((day.revenue for day in days), rollups.Day().revenue)), dates, revenue),
+        _chart(
+            "Revenue" if for_hoster else "Cost",
+            money(sum((day.revenue for day in days), rollups.Day().revenue)),
+            dates,
+            revenue,
+        ),
     ]
 
 

@@ -82,7 +82,7 @@ class Filter(SimpleListFilter):
             raise IncorrectLookupParameters from error
 
     @property
-    def chosen(self) -> str | None:
+    def chosen(self) -> object:
         return {str(key): label for key, label in self.lookup_choices}.get(self.value() or "", self.value())
 
 

@@ -86,10 +86,8 @@ def _form_field(source: Any) -> forms.Field:
     if isinstance(field, forms.ModelChoiceField):
         field.empty_label = "Choose…" if field.required else "None"
     elif isinstance(field, forms.ChoiceField):
-        field.choices = [
-            (key, label if key else "Choose…" if field.required else "Automatic")
-            for key, label in field.choices
-        ]  # type: ignore[union-attr,misc]
+        blank = [("", "Choose…" if field.required else "Automatic")]
+        field.choices = source.get_choices(source.blank or not source.has_default(), blank)
     else:
         field.validators = [*field.validators, *(v for v in source.validators if v not in field.validators)]
     return field

@@ -8,7 +8,7 @@ from typing import Any
 from uuid import UUID
 
 from django.core.paginator import Paginator
-from django.db.models import Q, QuerySet
+from django.db.models import Model, Q, QuerySet
 from django.http import HttpRequest
 
 from clusters.models import Cluster
@@ -21,7 +21,7 @@ from tenants.models import Tenant
 NODES_A_PAGE = 240
 # A time-sliced node can advertise thousands of units.
 MOST_CELLS = 64
-FILTERS = {"cluster": Cluster, "class": GPUClass, "tenant": Tenant}
+FILTERS: dict[str, type[Model]] = {"cluster": Cluster, "class": GPUClass, "tenant": Tenant}
 CASES = {
     "Ready": Q(ready=True, cordoned=False, short_since=None),
     "NotReady": Q(ready=False),
@@ -62,7 +62,9 @@ def state_of(node: Node) -> str:
 def context(request: HttpRequest) -> dict[str, Any]:
     chosen = {key: request.GET.get(key, "").replace("\0", "").strip() for key in (*FILTERS, "status", "q")}
     pages = Paginator(_matching(chosen), NODES_A_PAGE).get_page(request.GET.get("p"))
-    choices = {key: list(model.objects.values_list("name", flat=True)) for key, model in FILTERS.items()}
+    choices = {
+        key: list(model._default_manager.values_list("name", flat=True)) for key, model in FILTERS.items()
+    }
     drawn = draw(list(pages), chosen["class"], chosen["tenant"])
     return {
         "title": "Fleet map",

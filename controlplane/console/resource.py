@@ -59,6 +59,9 @@ class Resource(admin.ModelAdmin, Generic[Row]):
     show_facets = admin.ShowFacets.NEVER
     change_list_template = "admin/list.html"
 
+    def name_of(self, row: Row) -> str:
+        return str(row)
+
     def status(self, row: Row) -> Any:
         return None
 
@@ -92,7 +95,8 @@ class Resource(admin.ModelAdmin, Generic[Row]):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Row]:
         rows = super().get_queryset(request)
-        return Viewer.of(request).own(rows.select_related(*self.related or [None]), self.tenant_field)
+        rows = rows.select_related(*self.related) if self.related else rows
+        return Viewer.of(request).own(rows, self.tenant_field)
 
     def get_list_display(self, request: HttpRequest) -> list[Any]:
         return _visible(request, self.columns)
@@ -212,7 +216,7 @@ class Resource(admin.ModelAdmin, Generic[Row]):
         has_timeline = self.has_timeline and Viewer.of(request).has("view", Event)
         timeline = Viewer.of(request).own(events.about(row), "tenant")[:TIMELINE_ROWS]
         context = {
-            "title": str(row),
+            "title": self.name_of(row),
             "status": self.status(row),
             "buttons": [a for a in self._permitted(request, row) if a.needs_row and a.is_offered()],
             "notices": self.notices(request, row),
@@ -234,7 +238,7 @@ class Resource(admin.ModelAdmin, Generic[Row]):
         if not (rows := self._find(request, request.POST.getlist("selected"))):
             messages.warning(request, "Select at least one row first.")
         elif "confirmed" not in request.POST:
-            effects = [Panel(str(row), kind(self, request, row).effect()) for row in rows]
+            effects = [Panel(self.name_of(row), kind(self, request, row).effect()) for row in rows]
             return action.show("admin/action.html", selected=rows, effects=effects)
         else:
             try:

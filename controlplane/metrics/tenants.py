@@ -35,7 +35,8 @@ def collect() -> Iterator[Metric]:
             labels = tenants[pk], classes.get(class_id, ALL_CLASSES)
             members = [used[member] for member in family.subtree([pk], children)]
             limits.append((*labels, limit))
-            uses.append((*labels, sum(m[class_id] if class_id else m.total() for m in members)))
+            counts = [member[class_id] if class_id else member.total() for member in members]
+            uses.append((*labels, sum(counts)))
     yield gauge("quota_limit_gpus", "A quota's limit. The class * caps all classes.", LABELS, limits)
     yield gauge("quota_used_gpus", "What counts against a quota, children included.", LABELS, uses)
 

@@ -152,7 +152,7 @@ class Classes(Resource[GPUClass]):
 
     def panels(self, request: HttpRequest, row: GPUClass) -> list[Panel | None]:
         statuses = ClassStatus.objects.filter(gpu_class=row)
-        where = {"class": row}
+        where: dict[str, Any] = {"class": row}
         return [
             capacity_panel(self, request, statuses, "cluster"),
             *(

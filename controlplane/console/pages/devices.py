@@ -203,11 +203,16 @@ class Devices(Resource[GPUDevice]):
         return status_of(row)
 
     def notices(self, request: HttpRequest, row: GPUDevice) -> list[str]:
-        tone = "bad" if row.phase == Phase.LOST else "warn"
-        moving = [widgets.notice("Moving.", "It goes to another node at the next pass with room.", "info")]
-        return [widgets.notice(f"{row.reason}.", row.message, tone)] * bool(row.reason) + moving * bool(
-            row.move_to
-        )
+        found: list[str] = []
+        if row.reason:
+            found.append(
+                widgets.notice(f"{row.reason}.", row.message, "bad" if row.phase == Phase.LOST else "warn")
+            )
+        if row.move_to:
+            found.append(
+                widgets.notice("Moving.", "It goes to another node at the next pass with room.", "info")
+            )
+        return found
 
     def panels(self, request: HttpRequest, row: GPUDevice) -> list[Panel | None]:
         explains = row.exclusions and Viewer.of(request).sees_fleet

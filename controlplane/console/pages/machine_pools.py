@@ -127,11 +127,13 @@ def tone_of(pool: MachinePool) -> str:
 def status_of(pool: MachinePool) -> str:
     if pool.deleted_at:
         return badge("Deleting")
-    return badge(pool.reason, tone_of(pool)) if pool.reason else badge("Ready")
+    if pool.reason:
+        return badge(pool.reason, tone_of(pool))
+    return badge("Ready" if ready(pool) == pool.replicas == len(pool.machines.all()) else "Scaling")
 
 
-def ready(pool: MachinePool) -> str:
-    return f"{sum(machine.phase == MachinePhase.READY for machine in pool.machines.all())} of {pool.replicas}"
+def ready(pool: MachinePool) -> int:
+    return sum(machine.phase == MachinePhase.READY for machine in pool.machines.all())
 
 
 class MachinePools(Resource[MachinePool]):
@@ -144,7 +146,7 @@ class MachinePools(Resource[MachinePool]):
         *(CLUSTER, GPU_CLASS),
         sortable("Size", "instance_type"),
         sortable("Region", "region"),
-        Column("Ready", ready, "replicas"),
+        Column("Ready", lambda pool: f"{ready(pool)} of {pool.replicas}", "replicas"),
         Column("Hourly spend", lambda pool: widgets.price(spend.per_hour(pool.machines.all()), "USD")),
     )
     details = (

@@ -21,6 +21,7 @@ from controlplane.console.columns import (
 )
 from controlplane.console.pages import usage
 from controlplane.console.resource import Resource
+from controlplane.console.viewer import Viewer
 from controlplane.console.widgets import Panel, badge, url
 from gpus import billing, counting, quotas, tenancy
 from gpus.models import GPUDevice, Price, Quota, UsageRecord
@@ -139,7 +140,8 @@ class Tenants(Resource[Tenant]):
             return []
         now, records = timezone.now(), UsageRecord.objects.filter(tenant_id=tenant.pk)
         month = billing.summarise(records, billing.month_of(now), now, ["gpu_class"], now)
-        drawn = widgets.part("charts", charts=charts.usage(charts.days_of(records, now), now))
+        days = charts.usage(charts.days_of(records, now), now, for_hoster=Viewer.of(request).sees_fleet)
+        drawn = widgets.part("charts", charts=days)
         return [
             Panel(
                 f"Usage in {now:%B}",

@@ -75,7 +75,7 @@ class Quotas(Resource[Quota]):
             quota.standing = standing
 
     def panels(self, request: HttpRequest, row: Quota) -> list[Panel | None]:
-        of_class = {"class": row.gpu_class} if row.gpu_class else {}
+        of_class: dict[str, Any] = {"class": row.gpu_class} if row.gpu_class else {}
         return [self.panel(request, GPUDevice, tenant=row.tenant, **of_class)]
 
 

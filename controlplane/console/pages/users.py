@@ -215,3 +215,6 @@ class FailedLogins(Resource[AccessAttempt]):
 
     def status(self, row: AccessAttempt) -> str:
         return _standing(row)
+
+    def name_of(self, row: AccessAttempt) -> str:
+        return f"{row.username} from {row.ip_address}"

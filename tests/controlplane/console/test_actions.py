@@ -147,9 +147,14 @@ def undone_afterwards():
         transaction.set_rollback(True)
 
 
+@pytest.fixture
+def spare_node(rows):
+    factories.NodeFactory(cluster=rows[Cluster], name="spare", gpus={"acme-class": tally(free=8)})
+
+
+@pytest.mark.usefixtures("spare_node")
 @pytest.mark.parametrize("role", ROLES)
 def test_a_role_does_what_it_may_and_changes_nothing_else(role, rows):
-    factories.NodeFactory(cluster=rows[Cluster], name="spare", gpus={"acme-class": tally(free=8)})
     client, expected, unexpected = signed_in(role, rows[Tenant]), cases(rows), {}
     assert expected.keys() == {(model, kind.verb) for model, kind in EVERY_ACTION}
     with changing_nothing():
@@ -167,6 +172,7 @@ def test_a_role_does_what_it_may_and_changes_nothing_else(role, rows):
     assert not unexpected, unexpected
 
 
+@pytest.mark.usefixtures("spare_node")
 def test_opening_a_form_changes_nothing_and_nonsense_in_it_is_no_crash(superuser, rows):
     expected = cases(rows)
     with changing_nothing():
@@ -244,6 +250,7 @@ def test_a_member_acts_only_for_their_tenant_and_as_a_tenant_could(rows):
         assert "Your hoster" in privileged.text
 
 
+@pytest.mark.django_db(transaction=True)
 def test_a_bulk_action_shows_its_effect_first_and_reports_each_refusal(operator, rows):
     own = {"tenant": rows[Tenant], "cluster": rows[Cluster], "gpu_class": rows[GPUClass]}
     running = factories.DeviceFactory(**own, name="running", type="on_demand", attached=True)

@@ -4,7 +4,6 @@ import re
 
 import pytest
 from axes.models import AccessAttempt
-from django.apps import apps
 from django.contrib.auth.models import Group, User
 from django.db import connection, models
 from django.test.utils import CaptureQueriesContext
@@ -126,22 +125,11 @@ def test_each_list_searches_filters_and_sorts(model, superuser, rows):
 
 
 def test_markup_stays_text_on_every_page(superuser, rows):
-    enumerated = {"reason", "phase", "step"}
-    for model in (
-        *(
-            m
-            for label in ("tenants", "clusters", "gpus", "workers")
-            for m in apps.get_app_config(label).get_models()
-        ),
-        Group,
-    ):
-        for field in model._meta.fields:
-            is_text = isinstance(field, models.CharField | models.TextField) and not field.choices
-            if is_text and model in {*PAGES, PassState} and field.name not in enumerated:
-                for pk in model.objects.values_list("pk", flat=True):
-                    model.objects.filter(pk=pk).update(
-                        **{field.name: f"{MARKUP}{pk if model is Group else ''}"}
-                    )
+    for model in {*PAGES, PassState} - {User, Group}:
+        texts = [f for f in model._meta.fields if isinstance(f, models.CharField | models.TextField)]
+        free = [field.name for field in texts if not field.choices and not field.name.endswith("_per_gpu")]
+        model.objects.update(**dict.fromkeys(free, MARKUP))
+    Group.objects.filter(pk=rows[Group].pk).update(name=MARKUP)
     ClassStatus.objects.update(conditions=[{"type": MARKUP, "message": MARKUP}], exclusions={MARKUP: 1})
     GPUDevice.objects.update(reason=MARKUP, exclusions={MARKUP: 1})
     GPUClass.objects.update(node_selector={MARKUP: MARKUP})
