@@ -114,12 +114,15 @@ def test_serve_makes_its_secrets_and_serves_pages_and_static_files(installed, tm
     assert "Traceback" not in log.read_text()
 
 
-def test_the_wheel_has_every_template(installed):
-    (packaged,) = installed.folder.glob("venv/lib/*/site-packages/controlplane/templates")
-    source = CHECKOUT / "templates"
-    assert {p.relative_to(packaged) for p in packaged.rglob("*")} == {
-        p.relative_to(source) for p in source.rglob("*")
-    }
+def files_in(folder):
+    return {path.relative_to(folder) for path in folder.rglob("*.*") if path.suffix != ".pyc"}
+
+
+def test_the_wheel_has_every_template_static_file_and_migration(installed):
+    (packages,) = installed.folder.glob("venv/lib/*/site-packages")
+    assert files_in(packages / "controlplane" / "templates") == files_in(CHECKOUT / "templates")
+    for package in ("tenants", "clusters", "gpus", "workers", "controlplane"):
+        assert files_in(CHECKOUT / package) - files_in(packages / package) == set()
 
 
 def test_the_demo_starts_empty_stops_on_a_signal_and_resumes(installed, sandbox_folder, tmp_path):
