@@ -73,6 +73,17 @@ class Schema(AutoSchema):
         }
         return super()._get_response_bodies(direction) | errors
 
+    def _map_serializer_field(self, field: Any, direction: Any, bypass_extensions: bool = False) -> Any:
+        """A model's JSON field is a list or a map, as its default is."""
+        schema = super()._map_serializer_field(field, direction, bypass_extensions)
+        if isinstance(field, serializers.JSONField) and isinstance(field.parent, serializers.ModelSerializer):
+            default = field.parent.Meta.model._meta.get_field(field.source).get_default()
+            if isinstance(default, list):
+                return schema | {"type": "array", "items": {}}
+            if isinstance(default, dict):
+                return schema | {"type": "object"}
+        return schema
+
     def _map_basic_serializer(self, serializer: Any, direction: Any) -> Any:
         schema = super()._map_basic_serializer(serializer, direction)
         hidden = getattr(getattr(serializer, "Meta", None), "hoster_fields", ())
