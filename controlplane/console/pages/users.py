@@ -25,7 +25,10 @@ from tenants.models import Membership, Tenant
 def rights_fields() -> fields.Fields:
     return {
         "groups": forms.ModelMultipleChoiceField(
-            Group.objects.order_by("name"), required=False, widget=forms.CheckboxSelectMultiple
+            Group.objects.order_by("name"),
+            to_field_name="name",
+            required=False,
+            widget=forms.CheckboxSelectMultiple,
         ),
         "tenants": forms.ModelMultipleChoiceField(
             Tenant.objects.all(),

@@ -28,9 +28,8 @@ def test_a_superuser_cant_lock_themselves_out(superuser):
 
 
 def test_a_new_user_can_log_in_and_has_their_groups_rights(superuser, client):
-    viewer = Group.objects.get(name="viewer").pk
     assert "too short" in superuser.post(url(User, "add"), {"username": "dana", "password": "x1"}).text
-    superuser.post(url(User, "add"), {"username": "dana", "password": PASSWORD, "groups": [viewer]})
+    superuser.post(url(User, "add"), {"username": "dana", "password": PASSWORD, "groups": ["viewer"]})
     assert log_in(client, PASSWORD, "dana").url == "/admin/"
     assert "Fleet map" in text_of(client, "/admin/")
 

@@ -87,12 +87,16 @@ def test_more_devices_add_no_series_and_more_tenants_no_queries(client, db):
 
 def test_requests_and_queries_add_up_across_gunicorns_processes(sandbox_folder):
     roles = dict.fromkeys(("watch", "beat", "placement", "worker"), 0)
-    with Installation(sandbox_folder(), env={"GPUPLANE_WEB_WORKERS": "3"}, replicas=roles) as product:
+    with (
+        Installation(sandbox_folder(), env={"GPUPLANE_WEB_WORKERS": "3"}, replicas=roles) as product,
+        # A new connection each time, so that the requests spread over the processes.
+        httpx.Client(base_url=product.url, headers={"Connection": "close"}, timeout=30) as http,
+    ):
         for _ in range(60):
-            httpx.get(f"{product.url}/readyz", timeout=30)
+            http.get("/readyz")
         for _ in range(6):
             bearer = {"Authorization": f"Bearer {product.metrics_token}"}
-            found = samples(httpx.get(f"{product.url}/metrics", headers=bearer, timeout=30).text)
+            found = samples(http.get("/metrics", headers=bearer).text)
             view = "controlplane.health.ready"
             assert (
                 found["django_http_requests_total_by_view_transport_method_total", "GET", "http", view] == 60
