@@ -40,7 +40,7 @@ def run(model: type[Scheduled], row_id: UUID, clock: Clock) -> None:
     """Does nothing unless the row is due and no other task has it."""
     if (lease := Lease.take(model, row_id, clock())) is None:
         return
-    if (row := model._default_manager.filter(pk=row_id).first()) is None:
+    if (row := model._default_manager.select_related().filter(pk=row_id).first()) is None:
         return
     try:
         pause = WORK[model](row, lease, clock)

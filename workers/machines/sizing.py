@@ -81,7 +81,8 @@ def _grow(sizers: list["_Sizer"], lease: Lease, clock: Clock) -> set[UUID]:
 def _locked(pool: MachinePool, lease: Lease, now: datetime) -> Iterator["_Sizer | None"]:
     with transaction.atomic():
         lease.write()
-        current = MachinePool.objects.select_for_update(no_key=True).filter(pk=pool.pk).first()
+        locking = MachinePool.objects.select_for_update(no_key=True, of=["self"])
+        current = locking.select_related("cluster", "gpu_class").filter(pk=pool.pk).first()
         yield _Sizer(current, now) if current else None
 
 
@@ -211,7 +212,7 @@ class _Sizer:
                 name=f"{self.pool.name[:30].rstrip('-')}-{secrets.token_hex(4)}",
                 built_from=msgspec.to_builtins(self.blueprint),
                 price_per_hour=self.price,
-                message=f"{Step.KEY.label}: Next.",
+                message=f"{Step.KEY.label}: About to start.",
                 created_at=self.now,
             )
             schedule.wake(records.create(machine, actor=events.SYSTEM, message=why))

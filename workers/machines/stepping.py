@@ -105,7 +105,7 @@ def _advance(turn: Turn, said: str) -> timedelta:
         turn.intend(
             step=following,
             phase=following.phase,
-            message=f"{following.label}: Next.",
+            message=f"{following.label}: About to start.",
             errors_in_a_row=0,
             deadline=machine.deadline if TIMEOUTS.get(step, "") == TIMEOUTS.get(following) else None,
         )

@@ -1,16 +1,21 @@
 """The steps that give a machine back. They work from any state, and go on until the provider confirms."""
 
+from datetime import datetime
+
 from clusters.kube import KubeError
 from gpus import fleet
 from workers.clouds.accounts import LISTING_AGE
 from workers.machines import nodes, readiness
 from workers.machines.turn import Turn, Waiting
 from workers.providers import errors
-from workers.providers.interface import Kind
+from workers.providers.interface import Instance, Kind
 
 
 def drain(turn: Turn) -> str:
     machine, cluster = turn.machine, turn.cluster
+    if machine.launches and not machine.external_id:
+        # The instance of a launch that got no answer may have joined, and been given work.
+        _find_unrecorded(turn)
     # A machine that was never seen to join has no work on it, so a silent cluster needn't keep it billed.
     node = (nodes.find if machine.node else nodes.last_seen)(cluster, machine.provider_id)
     if node is None:
@@ -25,9 +30,7 @@ def drain(turn: Turn) -> str:
 
 def delete_instance(turn: Turn) -> str:
     machine = turn.machine
-    listed, listed_at = turn.instances()
-    if listed and not machine.external_id:
-        turn.record(listed[0])
+    listed, listed_at = _find_unrecorded(turn)
     if machine.unanswered and not turn.is_settled(listed_at):
         raise Waiting("A request got no answer. Waiting for what it may have created to show.", LISTING_AGE)
     alive = {instance.id for instance in listed if instance.state != "gone"}
@@ -75,6 +78,13 @@ def delete_node(turn: Turn) -> str:
         # Nothing is billed any more, and a cluster that is gone for good must not keep the row for ever.
         return f"Its Node may remain in the cluster. {error}"
     return "Nothing of it is left in the cluster."
+
+
+def _find_unrecorded(turn: Turn) -> tuple[list[Instance], datetime]:
+    listed, listed_at = turn.instances()
+    if listed and not turn.machine.external_id:
+        turn.record(listed[0])
+    return listed, listed_at
 
 
 def _remove(turn: Turn, kind: Kind, resource_ids: set[str]) -> None:

@@ -1,6 +1,7 @@
 from decimal import Decimal
 
 from controlplane.sandbox import manifests
+from controlplane.sandbox.digitalocean.faults import Fault
 from gpus import devices
 from tests.live import wait_for, wait_until_running
 from tests.workers.simulation import bought, fresh, phases, reasons
@@ -59,6 +60,23 @@ def test_a_deleted_machine_waits_for_its_device_and_says_so(sim):
 
     actions.delete(machine, actor="test", force=True)
     sim.until(lambda: not fresh(machine))
+
+
+def test_an_instance_whose_launch_got_no_answer_is_not_deleted_from_under_a_device(sim):
+    gpu_class = sim.gpu_class()
+    sim.cloud.faults.listing_lag_seconds = 200
+    sim.cloud.faults.requests = [Fault("lost_reply", "POST /v2/droplets")]
+    pool = sim.pool(gpu_class=gpu_class)
+    device = held(sim, gpu_class)
+    assert not pool.machines.get().external_id
+    sim.cloud.faults.listing_lag_seconds = 0
+    sim.clock.advance(10)
+
+    pools.delete(pool, actor="test")
+    actions.delete(pool.machines.get(), actor="test")
+    sim.wait(6)
+
+    assert (phases(pool), fresh(device).phase) == ({"Draining": 1}, "Bound")
 
 
 def test_a_drain_cordons_evicts_and_shows_the_disruption_budget_that_blocks_it(sim, namespace):
