@@ -16,6 +16,7 @@ from clusters.reading import dig
 from gpus import catalogue, enforcement
 from gpus.admission.wsgi import PROBE_ANSWER
 from gpus.offers import Offers
+from gpus.terms import some
 
 PROBE = "gpuplane-probe"
 PROBE_SECONDS = 10
@@ -73,9 +74,8 @@ def _unless(problem: str, level: Literal["warning", "error"], subject: str, fine
     return Finding(level, subject, problem) if problem else Finding("ok", subject, fine)
 
 
-def _some(items: Iterable[str], most: int = 8) -> str:
-    listed = sorted(set(items))
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
+def _some(items: Iterable[str]) -> str:
+    return some(sorted(set(items)), 8)
 
 
 def _probe(cluster: Cluster, api: Kube) -> str:

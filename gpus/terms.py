@@ -1,5 +1,6 @@
 """The words of the domain, shared by the models and the pure planner."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -115,3 +116,8 @@ def pool_key(namespace: str, name: str) -> str:
 
 def gpus(count: int, gpu_class: object = "") -> str:
     return " ".join(filter(None, [str(count), str(gpu_class), "GPU" if count == 1 else "GPUs"]))
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """The first few of a list that may be long."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

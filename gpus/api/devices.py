@@ -14,7 +14,7 @@ from gpus.models import GPUDevice
 from gpus.terms import DeviceType, Phase
 from tenants.api.serializers import Reference, Resource, Strict
 from tenants.api.views import Managed
-from tenants.errors import Forbidden, Invalid
+from tenants.errors import Invalid
 from tenants.fields import validate_name
 from tenants.models import Tenant
 
@@ -124,7 +124,7 @@ class Devices(Managed):
 
     def perform_destroy(self, device: GPUDevice) -> None:
         if force := self.flag("force"):
-            self._refuse_tenants()
+            self.refuse_tenants()
         devices.release(device, actor=self.caller.actor, force=force)
 
     @extend_schema(request=Hold)
@@ -157,7 +157,7 @@ class Devices(Managed):
     def move(self, request: Request, id: str) -> Response:
         """Hosters only: move an idle hold to another node."""
         device = self.get_object()
-        self._refuse_tenants()
+        self.refuse_tenants()
         return self.shown(devices.move(device, **self.parsed(Move), actor=self.caller.actor))
 
     @extend_schema(request=None, responses={202: None, 204: None})
@@ -165,7 +165,3 @@ class Devices(Managed):
     def release(self, request: Request, id: str) -> Response:
         """The same as deleting it."""
         return self.destroy(request)
-
-    def _refuse_tenants(self) -> None:
-        if self.caller.tenant:
-            raise Forbidden("permission_denied", "Only a hoster's token can do this.")

@@ -18,6 +18,8 @@ from rest_framework.throttling import BaseThrottle
 from tenants import tokens
 from tenants.models import Tenant, Token
 
+HOSTERS_ONLY = "Only a hoster's token can do this."
+
 
 @dataclass(frozen=True)
 class Caller:
@@ -54,7 +56,7 @@ class RolePermission(BasePermission):
             raise PermissionDenied("This token is read-only.")
         allowed = getattr(view, "tenants_may", "nothing")
         if caller.tenant and (allowed == "nothing" or (writes and allowed != "write")):
-            raise PermissionDenied("Only a hoster's token can do this.")
+            raise PermissionDenied(HOSTERS_ONLY)
         return True
 
 

@@ -3,6 +3,7 @@
 from typing import Any, Literal, cast
 
 from rest_framework import mixins, serializers, status
+from rest_framework.exceptions import PermissionDenied
 from rest_framework.permissions import SAFE_METHODS
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -10,7 +11,7 @@ from rest_framework.viewsets import GenericViewSet
 
 from tenants import records
 from tenants.api import idempotency
-from tenants.api.access import Caller
+from tenants.api.access import HOSTERS_ONLY, Caller
 from tenants.errors import Invalid
 from tenants.fields import DNS_LABEL
 
@@ -58,6 +59,11 @@ class Route(GenericViewSet[Any]):
                 raise Invalid(name, f"There is no such parameter. Use {', '.join(known)}.", "unknown")
             if len(set(values)) > 1:
                 raise Invalid(name, "Give this parameter once.")
+
+    def refuse_tenants(self) -> None:
+        """For what only hosters may do on a route that tenants may write to."""
+        if self.caller.tenant:
+            raise PermissionDenied(HOSTERS_ONLY)
 
     def flag(self, name: str) -> bool:
         flags = Flags(data=self.request.query_params.dict())

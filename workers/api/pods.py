@@ -6,7 +6,7 @@ from rest_framework import serializers
 from clusters.models import Namespace
 from tenants.api.serializers import Resource
 from tenants.api.views import Managed
-from tenants.errors import Forbidden, Invalid
+from tenants.errors import Invalid
 from tenants.fields import validate_name
 from workers.models import WorkerPool
 from workers.pods import pools
@@ -70,6 +70,6 @@ class WorkerPools(Managed):
     }
 
     def perform_destroy(self, pool: WorkerPool) -> None:
-        if (force := self.flag("force")) and self.caller.tenant:
-            raise Forbidden("permission_denied", "Only a hoster's token can do this.")
+        if force := self.flag("force"):
+            self.refuse_tenants()
         pools.delete(pool, actor=self.caller.actor, force=force)

@@ -9,9 +9,9 @@ from clusters.facts import Node, Pod
 from clusters.kube import KubeError, Unreachable
 from clusters.models import Cluster, Feed
 from gpus.models import GPUDevice
+from gpus.terms import some
 
 MIRROR_TRUSTED_FOR = timedelta(minutes=1)
-NAMES_SHOWN = 5
 
 
 def find(cluster: Cluster, provider_id: str) -> Node | None:
@@ -67,8 +67,3 @@ def drain(cluster: Cluster, node: Node) -> str:
 
 def delete(cluster: Cluster, node: Node) -> None:
     connection.connect(cluster).delete(kube.NODES, node.name, uid=node.uid)
-
-
-def some(names: list[str]) -> str:
-    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
-    return ", ".join(names[:NAMES_SHOWN]) + more

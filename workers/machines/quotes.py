@@ -6,9 +6,10 @@ from typing import Any
 
 import msgspec
 
+from gpus.terms import some
 from tenants.errors import Invalid
 from workers.clouds import accounts
-from workers.machines import cloudinit, nodes
+from workers.machines import cloudinit
 from workers.machines.blueprints import Quote
 from workers.models import CloudCredential, MachinePool
 from workers.providers import errors
@@ -69,7 +70,7 @@ def _quote(provider: Provider, pool: MachinePool) -> Quote:
     sizes = {size.name: size for size in provider.sizes(pool.region)}
     if (size := sizes.get(pool.instance_type)) is None:
         message = f"{provider.title} sells no GPU size {pool.instance_type} in {pool.region}."
-        raise Invalid("instance_type", f"{message} It sells {nodes.some(sorted(sizes)) or 'none there'}.")
+        raise Invalid("instance_type", f"{message} It sells {some(sorted(sizes)) or 'none there'}.")
     try:
         image = provider.image(pool.region, pool.image)
     except (errors.NotFound, errors.Rejected) as error:

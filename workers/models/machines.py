@@ -9,7 +9,8 @@ from django.utils import timezone
 
 from clusters.models import Cluster
 from clusters.validation import validate_https_url, validate_taints
-from gpus.models import GPUClass, price_field
+from gpus.fields import price_field
+from gpus.models import GPUClass
 from tenants.encryption import EncryptedField
 from tenants.fields import Identified, name_field
 from workers import validation

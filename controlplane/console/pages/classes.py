@@ -11,7 +11,8 @@ from controlplane.console.columns import Column, by, by_case, itself
 from controlplane.console.resource import Resource
 from controlplane.console.widgets import Panel, Table, badge, url
 from gpus import classes
-from gpus.models import ClassStatus, GPUClass, GPUDevice, Price, choices
+from gpus.fields import choices
+from gpus.models import ClassStatus, GPUClass, GPUDevice, Price
 from gpus.terms import ClassMode
 
 CHANGEABLE = (

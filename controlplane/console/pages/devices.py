@@ -24,7 +24,8 @@ from controlplane.console.resource import Resource
 from controlplane.console.viewer import Viewer
 from controlplane.console.widgets import Panel, badge
 from gpus import devices
-from gpus.models import GPUDevice, Node, UsageRecord, choices
+from gpus.fields import choices
+from gpus.models import GPUDevice, Node, UsageRecord
 from gpus.terms import DeviceType, Phase, gpus
 from tenants.errors import Invalid
 from tenants.fields import DNS_LABEL

@@ -1,0 +1,22 @@
+from gpus.models.catalogue import GPUClass, Price, PriceChange, Quota
+from gpus.models.ledger import Attachment, Avoidance, Claim, GPUDevice, JournalEntry, LedgerRow
+from gpus.models.reports import ClassStatus, Node, PlacementTime, Workload
+from gpus.models.usage import UsageRecord
+
+__all__ = [
+    "Attachment",
+    "Avoidance",
+    "Claim",
+    "ClassStatus",
+    "GPUClass",
+    "GPUDevice",
+    "JournalEntry",
+    "LedgerRow",
+    "Node",
+    "PlacementTime",
+    "Price",
+    "PriceChange",
+    "Quota",
+    "UsageRecord",
+    "Workload",
+]

@@ -1,0 +1,147 @@
+"""Who has which GPUs, and who is owed them."""
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from clusters.models import Cluster
+from gpus.fields import GPU_COUNT, choices
+from gpus.models.catalogue import GPUClass
+from gpus.terms import DeviceType, Phase
+from tenants.fields import Identified, name_field
+from tenants.models import Tenant
+
+
+class LedgerRow(Identified):
+    """A row that passes keep a copy of. Write it only through `gpus.ledger`, which tells them."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE)
+
+    class Meta:
+        abstract = True
+
+
+class JournalEntry(models.Model):
+    """The ids of the ledger rows that one transaction wrote, by model."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
+    touched = models.JSONField()
+    at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        indexes = [models.Index(fields=["cluster", "id"])]
+
+    def __str__(self) -> str:
+        return f"Journal entry {self.pk}"
+
+
+class Attachment(LedgerRow):
+    """One start of a pod or VMI. Admission records it before the object has a UID."""
+
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="+")
+    kind = models.CharField(max_length=30)
+    namespace = models.CharField(max_length=63)
+    name = models.CharField(max_length=253)
+    uid = models.CharField(max_length=64, blank=True)
+    owner_uid = models.CharField(max_length=64, blank=True)
+    claim_owner = models.CharField(max_length=330, blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    # The pod that has the GPUs, and the node it is pinned or bound to.
+    pod_uid = models.CharField(max_length=64, blank=True)
+    pod_name = models.CharField(max_length=253, blank=True)
+    node = models.CharField(max_length=253, blank=True)
+    started_at = models.DateTimeField(null=True)
+    # Admission saw it end before a pass did, so a successor may queue for its devices.
+    ended = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["cluster", "uid"], condition=~Q(uid=""), name="one_per_workload")
+        ]
+        indexes = [
+            models.Index(fields=["namespace", "name"]),
+            models.Index(fields=["namespace"], condition=Q(uid=""), name="unseen_attachments"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+
+class GPUDevice(LedgerRow):
+    """`count` GPUs of one class on one node, for one tenant. A count, not a serial number."""
+
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="devices")
+    gpu_class = models.ForeignKey(GPUClass, models.PROTECT, verbose_name="GPU class", related_name="devices")
+    name = name_field()
+    count = models.PositiveIntegerField(validators=GPU_COUNT)
+    type = models.CharField(max_length=9, choices=choices(DeviceType), default="held", editable=False)
+    for_vm = models.CharField("for VM", max_length=317, blank=True, help_text="As namespace/name.")
+    expires_at = models.DateTimeField(null=True, blank=True)
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
+    released_at = models.DateTimeField(null=True, editable=False)
+
+    phase = models.CharField(max_length=8, choices=choices(Phase), default="Pending", editable=False)
+    reason = models.CharField(max_length=40, blank=True, editable=False)
+    message = models.TextField(blank=True, editable=False)
+    exclusions = models.JSONField(
+        default=dict, editable=False, help_text="How many nodes each rule ruled out."
+    )
+    # A Lost device keeps its old node, where it has first claim.
+    node = models.CharField(max_length=253, blank=True, editable=False)
+    placed_at = models.DateTimeField(null=True, editable=False, help_text="When it first got a node.")
+    attachment = models.ForeignKey(
+        Attachment, models.DO_NOTHING, null=True, editable=False, related_name="devices"
+    )
+    # A restart, waiting for the last workload's pod to go.
+    next_attachment = models.ForeignKey(
+        Attachment, models.DO_NOTHING, null=True, editable=False, related_name="+"
+    )
+    # Its last workload's volume claims, as namespace/name.
+    anchors = models.JSONField(default=list, editable=False)
+    move_to = models.CharField(max_length=253, blank=True, editable=False)
+    awaits_machine = models.BooleanField(default=False, editable=False)
+    # What its open usage record says: a workload, "" for idle, or null without a record.
+    metered = models.CharField(max_length=400, null=True, editable=False)  # noqa: DJ001
+    metered_since = models.DateTimeField(null=True, editable=False)
+
+    class Meta:
+        verbose_name = "GPU device"
+        indexes = [models.Index(fields=["cluster", "node"]), models.Index(fields=["phase", "created_at"])]
+        constraints = [
+            models.UniqueConstraint(fields=["tenant", "name"], name="one_device_per_name"),
+            models.CheckConstraint(
+                condition=Q(phase="Pending", node="") | (~Q(phase="Pending") & ~Q(node="")),
+                name="placed_devices_have_a_node",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Claim(LedgerRow):
+    """The on-demand GPUs that a VM or worker pool declares. They count in the quota, running or not."""
+
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="+")
+    gpu_class = models.ForeignKey(GPUClass, models.CASCADE, related_name="+")
+    owner = models.CharField(max_length=330, db_index=True)
+    count = models.PositiveIntegerField()
+    # A VM write that was admitted, and that the mirror hasn't shown yet.
+    written_at = models.DateTimeField(null=True)
+    uid = models.CharField(max_length=64, blank=True)
+    generation = models.BigIntegerField(default=0)
+
+    def __str__(self) -> str:
+        return self.owner
+
+
+class Avoidance(LedgerRow):
+    """A pod that was deleted because the scheduler refused its pin. Its siblings avoid that node."""
+
+    owner_uid = models.CharField(max_length=64)
+    pod_uid = models.CharField(max_length=64)
+    node = models.CharField(max_length=253)
+    created_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.node

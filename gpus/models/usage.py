@@ -1,0 +1,37 @@
+"""What was used."""
+
+from django.db import models
+from django.db.models import F, Q
+from django.utils import timezone
+
+from gpus.fields import price_field
+from tenants.fields import Identified
+
+
+class UsageRecord(Identified):
+    """A half-open interval of one device's time. It copies names, because it outlives what they name."""
+
+    tenant_id = models.UUIDField()
+    tenant_name = models.CharField(max_length=63)
+    cluster = models.CharField(max_length=63)
+    gpu_class = models.CharField("GPU class", max_length=63)
+    device_id = models.UUIDField(db_index=True)
+    device = models.CharField(max_length=63)
+    workload = models.CharField(max_length=400, blank=True, help_text="Empty while the device is idle.")
+    count = models.PositiveIntegerField()
+    price_per_gpu_hour = price_field(verbose_name="price per GPU-hour", null=True)
+    currency = models.CharField(max_length=10)
+    started_at = models.DateTimeField()
+    ended_at = models.DateTimeField(null=True, db_index=True)
+    estimated = models.BooleanField(default=False, help_text="It ends when the workload was last seen.")
+    updated_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["tenant_id", "id"])]
+        constraints = [
+            models.UniqueConstraint(fields=["device_id"], condition=Q(ended_at=None), name="one_open_record"),
+            models.CheckConstraint(condition=Q(ended_at__gte=F("started_at")), name="usage_runs_forward"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.tenant_name}/{self.device}"
