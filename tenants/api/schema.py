@@ -64,12 +64,15 @@ class Schema(AutoSchema):
         return shown
 
     def _get_response_bodies(self, direction: Any = "response") -> Any:
+        impossible = [413, 415] if self.method == "GET" else []
+        if self._action in ("", "list", "retrieve"):
+            impossible.append(409)
         errors = {
             str(code): self._get_response_for_code(
                 OpenApiResponse(Error, text), str(code), ["application/json"]
             )
             for code, text in ERRORS.items()
-            if self.method != "GET" or code not in (409, 413, 415)
+            if code not in impossible
         }
         return super()._get_response_bodies(direction) | errors
 

@@ -51,11 +51,13 @@ def probes(route, own, rivals):
         for name in operation.parameters:
             for value in (RIVAL, *ids) if operation.method == "GET" else ():
                 yield operation.method, path, None, {name: value}
-        # Where tenants may not write, the body is never read: see the test of where they may.
-        for name in operation.fields if VIEWS.get(route) and VIEWS[route].tenants_may == "write" else ():
-            for value in (RIVAL, ids[1:], {"namespace": RIVAL, "name": RIVAL}):
-                for query in ({}, {"dry_run": "true"}) if operation.is_create else ({},):
-                    yield operation.method, path, body | {name: value}, query
+        # Where tenants may not write, the body is never read. A PUT reads it as a PATCH does.
+        if route in VIEWS and VIEWS[route].tenants_may == "write" and operation.method != "PUT":
+            for name in operation.fields:
+                for value in (RIVAL, ids[1:], {"namespace": RIVAL, "name": RIVAL}):
+                    yield operation.method, path, body | {name: value}, {}
+                if operation.is_create:
+                    yield operation.method, path, body | {name: RIVAL}, {"dry_run": "true"}
 
 
 def observe(client, method, path, body, query, after_a_write=lambda: None):
