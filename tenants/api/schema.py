@@ -80,7 +80,8 @@ class Schema(AutoSchema):
         """A model's JSON field is a list or a map, as its default is."""
         schema = super()._map_serializer_field(field, direction, bypass_extensions)
         if isinstance(field, serializers.JSONField) and isinstance(field.parent, serializers.ModelSerializer):
-            default = field.parent.Meta.model._meta.get_field(field.source).get_default()
+            model: Any = field.parent.Meta.model
+            default = model._meta.get_field(field.source).get_default()
             if isinstance(default, list):
                 return schema | {"type": "array", "items": {}}
             if isinstance(default, dict):
