@@ -6,7 +6,7 @@ from cryptography.hazmat.primitives import serialization
 from controlplane.sandbox.digitalocean import catalog
 from controlplane.sandbox.digitalocean.faults import Fault
 from tests.api import answer, changing_nothing, client_of, detail, refusal, stored
-from workers.models import MachinePool
+from workers.models import CloudCredential, MachinePool
 
 pytestmark = pytest.mark.live
 
@@ -145,6 +145,8 @@ def test_a_download_of_a_machines_key_is_an_event(sim, hoster):
 
 def test_a_credential_with_machines_is_not_removed_or_pointed_at_another_account(sim, hoster, monkeypatch):
     pool, token = sim.ready(), sim.cloud.stand_in.token
+    # The API meters requests by the real clock, which is behind the simulated one.
+    CloudCredential.objects.update(budget_whole_at=None)
     status = hoster.read(f"machine-pools/{pool.pk}")["status"]
     assert (status["ready_replicas"], status["hourly_spend"]) == (1, "3.39")
 

@@ -17,7 +17,7 @@ WRITES = {
     "create a key": ("POST keys", "import_key_pair"),
     "create a volume": ("POST volumes",),
     "launch": ("POST droplets", "run_instances"),
-    "delete an instance": ("DELETE droplets/id", "terminate_instances"),
+    "delete an instance": ("DELETE droplets/id", "terminate_instances/id"),
     "delete a volume": ("DELETE volumes/id",),
     "delete a key": ("DELETE keys/id", "delete_key_pair"),
 }
