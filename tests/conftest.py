@@ -1,1 +1,1 @@
-pytest_plugins = ["tests.live", "tests.offline", "tests.world", "tests.api", "tests.demo"]
+pytest_plugins = ["tests.scheduling", "tests.live", "tests.offline", "tests.world", "tests.api", "tests.demo"]

@@ -53,13 +53,6 @@ def wait_until_running(kube, known):
     return wait_for(running, f"{known['kind']} {known['metadata']['name']} to run")
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if "log_folders" in item.fixturenames:
-            item.add_marker(pytest.mark.live)
-
-
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     """Show with a failure what the servers logged during that test."""

@@ -1,6 +1,6 @@
 """Teaches the OpenAPI generator what every route has in common."""
 
-from typing import Any
+from typing import Any, cast
 
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from drf_spectacular.openapi import AutoSchema
@@ -80,7 +80,7 @@ class Schema(AutoSchema):
         """A model's JSON field is a list or a map, as its default is."""
         schema = super()._map_serializer_field(field, direction, bypass_extensions)
         if isinstance(field, serializers.JSONField) and isinstance(field.parent, serializers.ModelSerializer):
-            model: Any = field.parent.Meta.model
+            model = cast(Any, field.parent).Meta.model
             default = model._meta.get_field(field.source).get_default()
             if isinstance(default, list):
                 return schema | {"type": "array", "items": {}}
