@@ -1,7 +1,5 @@
 """What a soak runs on: a cluster, a cloud stand-in, gpuplane on PostgreSQL, and a small hoster."""
 
-import os
-import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -10,11 +8,11 @@ from pathlib import Path
 import httpx
 import psycopg
 
-from controlplane.processes.ports import LOOPBACK, free_port, is_listening
-from controlplane.processes.process import Process, python_module
+from controlplane.processes.process import Process
 from controlplane.processes.roles import ROLES
 from controlplane.sandbox import manifests
 from controlplane.sandbox.api import Api, ApiError
+from controlplane.sandbox.cloud import cloud_stand_in
 from controlplane.sandbox.cluster import ControlPlane
 from controlplane.sandbox.installation import CLUSTER_NAME, Installation
 from controlplane.sandbox.kube import UNREACHABLE, Json, Kube, KubeError
@@ -72,15 +70,7 @@ def node(name: str) -> Json:
 def staged(folder: Path) -> Iterator[Stage]:
     with ExitStack() as running:
         cluster = running.enter_context(ControlPlane(folder))
-        port, token = free_port(), secrets.token_hex(16)
-        arguments = "--port", str(port), "--state", str(folder), "--kubeconfig", str(cluster.kubeconfig)
-        stand_in = Process(
-            "cloud",
-            python_module("controlplane.sandbox.digitalocean", *arguments),
-            os.environ | {"STAND_IN_TOKEN": token},
-            folder / "logs" / "cloud.log",
-            lambda: is_listening(port),
-        )
+        stand_in, credential = cloud_stand_in(cluster, folder)
         running.callback(stand_in.stop)
         stand_in.start()
         # A process that is killed leaves its temporary files.
@@ -92,13 +82,12 @@ def staged(folder: Path) -> Iterator[Stage]:
         running.enter_context(product)
         for process in product.roles:
             running.callback(process.kill)
-        endpoint = f"http://{LOOPBACK}:{port}"
-        cloud = httpx.Client(base_url=endpoint, headers={"Authorization": f"Bearer {token}"}, trust_env=False)
         clients = _open_for_business(cluster.kube, product)
-        product.api.post(
-            "cloud-credentials", name=CREDENTIAL, provider="digitalocean", token=token, endpoint=endpoint
-        )
-        yield Stage(cluster, product, running.enter_context(cloud), folder / "digitalocean.json", clients)
+        product.api.post("cloud-credentials", name=CREDENTIAL, **credential)
+        headers = {"Authorization": f"Bearer {credential['token']}"}
+        cloud = httpx.Client(base_url=credential["endpoint"], headers=headers, timeout=60, trust_env=False)
+        cloud_file = folder / "cloud" / "digitalocean.json"
+        yield Stage(cluster, product, running.enter_context(cloud), cloud_file, clients)
 
 
 def _open_for_business(kube: Kube, product: Installation) -> dict[str, list[Api]]:

@@ -33,7 +33,7 @@ QUERIES = {
         SELECT n.name AS namespace, p.name, p.replicas
         FROM workers_workerpool p JOIN clusters_namespace n ON n.id = p.namespace_id""",
     "machine_pools": "SELECT name, replicas FROM workers_machinepool",
-    "machines": "SELECT name, phase, message FROM workers_machine",
+    "machines": "SELECT name, node, phase, message FROM workers_machine",
 }
 USAGE = """
     SELECT tenant_name AS tenant, device_id, device, workload, count, estimated,

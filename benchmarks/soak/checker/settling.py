@@ -73,6 +73,9 @@ def _pools_have_their_size(sample: Sample, deployments: dict[tuple[str, str], in
         if (replicas := deployments.get((pool["namespace"], pool["name"]))) != pool["replicas"]:
             yield Violation(3, f"The worker pool {pool} has a Deployment of {replicas}.")
     wanted = sum(pool["replicas"] for pool in sample.ledger["machine_pools"])
+    # A pool that shrinks keeps the machines that have devices.
+    busy = {device["node"] for device in sample.devices}
+    wanted = max(wanted, sum(machine["node"] in busy for machine in sample.ledger["machines"]))
     kinds = Counter(kind for kind, _ in sample.cloud)
     counts = {
         "machines": len(sample.ledger["machines"]),

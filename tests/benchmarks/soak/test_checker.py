@@ -147,6 +147,20 @@ def test_a_state_that_has_not_converged_is_noticed(state, words):
     assert words in violation.what
 
 
+@pytest.mark.parametrize(("devices", "complaints"), [([HOLD], 0), ([], 1)])
+def test_a_pool_may_keep_a_machine_too_many_only_while_that_has_a_device(devices, complaints):
+    state = sample(
+        devices,
+        [],
+        node=replace(NODE, in_cloud=True),
+        cloud={("droplets", "1"): "burst-x", ("volumes", "2"): "burst-x-0"},
+        machine_pools=[{"replicas": 0}],
+        machines=[{"name": "burst-x", "node": "n1", "phase": "Ready"}],
+    )
+
+    assert len(list(settling.unsettled(state, {}))) == complaints
+
+
 def test_a_volume_that_outlives_its_pool_is_noticed():
     (violation,) = settling.left_behind(sample([], [], cloud={("volumes", "1"): "burst-x-0"}), {})
 
