@@ -142,7 +142,11 @@ class Soak:
 
     def _await(self, complaints: Complaints) -> None:
         deadline, open_points = time.monotonic() + SETTLE_SECONDS, [Violation(3, "Nothing can be read.")]
+        next_word = time.monotonic() + 10
         while open_points and time.monotonic() < deadline and not self._has_enough:
+            if time.monotonic() > next_word:
+                log.info("Not yet: %s", open_points[0].what)
+                next_word += 10
             if sample := self._look():
                 open_points = list(complaints(sample, self._reader.deployments()))
         if not self._has_enough:
