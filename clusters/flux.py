@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from clusters.kube import Kube, KubeError, Resource
+from clusters.kube import Kube, KubeError, NotFound, Resource
 from clusters.matching import Json
 
 HELM_RELEASES = Resource("helm.toolkit.fluxcd.io/v2", "helmreleases")
@@ -59,6 +59,9 @@ def wait(api: Kube, namespace: str, name: str, timeout: float) -> None:
     while True:
         try:
             waiting_for = judge(api.find(HELM_RELEASES, name, namespace))
+        except NotFound:
+            # Flux's kinds may be installed after we start.
+            waiting_for = judge(None)
         except KubeError as error:
             raise ReleaseFailed(f"It can't be read: {error}") from None
         if not waiting_for:

@@ -40,6 +40,10 @@ class NotFound(KubeError):
     pass
 
 
+class NoSuchObject(NotFound):
+    """The API server named the object that it lacks. A proxy's 404, or an unserved kind's, says less."""
+
+
 class Conflicting(KubeError):
     pass
 
@@ -91,7 +95,7 @@ class Kube:
     def find(self, resource: Resource, name: str, namespace: str = "") -> Json | None:
         try:
             return self.get(resource, name, namespace)
-        except NotFound:
+        except NoSuchObject:
             return None
 
     def pages(self, resource: Resource, namespace: str = "", **query: str) -> Iterator[Json]:
@@ -204,9 +208,12 @@ class Kube:
             ) from None
         if response.status >= 300:
             try:
-                message = _decode(_read(response))["message"]
-            except (KubeError, KeyError):
-                message = f"{method} {path} answered {response.status}."
+                status = _decode(_read(response))
+            except KubeError:
+                status = {}
+            message = status.get("message") or f"{method} {path} answered {response.status}."
+            if response.status == 404 and (status.get("details") or {}).get("name"):
+                raise NoSuchObject(message, 404)
             raise _error(response.status, message)
         return response
 

@@ -80,6 +80,10 @@ else:
     # A frozen process must not keep its row locks for longer than its lease.
     DATABASES["default"]["OPTIONS"] = {
         "connect_timeout": 5,
+        # A server that falls silent is given up on after about half a minute.
+        "keepalives_idle": 15,
+        "keepalives_interval": 5,
+        "tcp_user_timeout": 30_000,
         "options": f"-c idle_in_transaction_session_timeout={GPUPLANE_LEASE_SECONDS}s",
     } | DATABASES["default"].get("OPTIONS", {})
 if "PROMETHEUS_MULTIPROC_DIR" in os.environ:

@@ -37,6 +37,7 @@ class Server(BaseApplication):
             "graceful_timeout": 15,
             "loglevel": "warning",
             "control_socket_disable": True,
+            "when_ready": lambda _arbiter: log_in_our_format(),
         } | options
         super().__init__()
 
@@ -46,6 +47,12 @@ class Server(BaseApplication):
 
     def load(self) -> Callable[..., Any]:
         return self.application
+
+
+def log_in_our_format() -> None:
+    errors = logging.getLogger("gunicorn.error")
+    errors.handlers.clear()
+    errors.propagate = True
 
 
 def hide_request_path(record: logging.LogRecord) -> bool:

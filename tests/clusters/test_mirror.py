@@ -9,7 +9,7 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from clusters import connection, facts, mirror
-from clusters.kube import VMS, Expired, Kube
+from clusters.kube import VMS, Expired, Kube, NotFound, Resource
 from clusters.mirror import kind_of, listing, store
 from clusters.mirror.watcher import ClusterWatcher
 from clusters.models import Feed, PassState
@@ -157,6 +157,12 @@ def test_a_read_by_name_corrects_an_absence_that_no_watch_reported(cluster, api,
         (uid, False, False),
         ("a-predecessor", True, False),
     ]
+
+
+def test_a_404_that_names_no_object_is_not_read_as_gone(api):
+    assert api.find(VMS, "missing", "default") is None
+    with pytest.raises(NotFound):
+        api.find(Resource("unserved.example/v1", "things"), "missing", "default")
 
 
 class TestSeveralWriters:
