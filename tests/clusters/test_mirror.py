@@ -162,7 +162,7 @@ def test_a_read_by_name_corrects_an_absence_that_no_watch_reported(cluster, api,
 def test_a_404_that_names_no_object_is_not_read_as_gone(api):
     assert api.find(VMS, "missing", "default") is None
     with pytest.raises(NotFound):
-        api.find(Resource("unserved.example/v1", "things"), "missing", "default")
+        api.find(Resource("kubevirt.io/v9", VMS.plural), "missing", "default")
 
 
 class TestSeveralWriters:
