@@ -22,9 +22,8 @@ def find(cluster: Cluster, provider_id: str) -> Node | None:
 
 
 def last_seen(cluster: Cluster, provider_id: str) -> Node | None:
-    return next(
-        (node for node in mirror.nodes(cluster.pk) if provider_id and node.provider_id == provider_id), None
-    )
+    known = mirror.nodes(cluster.pk) if provider_id else ()
+    return next((node for node in known if node.provider_id == provider_id), None)
 
 
 def is_mirrored(cluster: Cluster) -> bool:

@@ -175,6 +175,10 @@ class _Sizer:
     def _read(self) -> None:
         self.machines = {machine.pk: machine for machine in self.pool.machines.defer("launch_request")}
         on_nodes = {"cluster": self.pool.cluster_id}
+        for machine in self.machines.values():
+            # A Node can join, and be given a device, before its machine's next step notes it.
+            if not machine.node and (node := nodes.last_seen(self.pool.cluster, machine.provider_id)):
+                machine.node = node.name
         names = [machine.node for machine in self.machines.values() if machine.node]
         busy = set(ledger.GPUDevice.objects.filter(node__in=names, **on_nodes).values_list("node", flat=True))
         # Pods in exempt namespaces use GPUs without having devices.

@@ -20,6 +20,8 @@ def drain(turn: Turn) -> str:
     node = (nodes.find if machine.node else nodes.last_seen)(cluster, machine.provider_id)
     if node is None:
         return "It has no Node."
+    if node.name != machine.node:
+        turn.save(node=node.name)
     if not fleet.retire(cluster.pk, node.name):
         devices = nodes.device_names(cluster, node.name)
         raise Waiting(f"Blocked by the devices {devices}. Release them, or drain {node.name} to move them.")

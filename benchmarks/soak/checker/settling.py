@@ -75,11 +75,13 @@ def _pools_have_their_size(sample: Sample, deployments: dict[tuple[str, str], in
     wanted = sum(pool["replicas"] for pool in sample.ledger["machine_pools"])
     # A pool that shrinks keeps the machines that have devices.
     busy = {device["node"] for device in sample.devices}
-    wanted = max(wanted, sum(machine["node"] in busy for machine in sample.ledger["machines"]))
+    kept = Counter(machine["phase"] for machine in sample.ledger["machines"] if machine["node"] in busy)
+    # So does one that was already being given back when a device landed on it. Its drain waits, and says so.
+    wanted = max(wanted, kept.total() - kept["Draining"]) + kept["Draining"]
     kinds = Counter(kind for kind, _ in sample.cloud)
     counts = {
         "machines": len(sample.ledger["machines"]),
-        "Ready machines": sum(machine["phase"] == "Ready" for machine in sample.ledger["machines"]),
+        "Ready machines": sum(m["phase"] == "Ready" for m in sample.ledger["machines"]) + kept["Draining"],
         "droplets": kinds["droplets"],
         "volumes": kinds["volumes"],
         "cloud nodes": sum(node.in_cloud for node in sample.after.nodes.values()),

@@ -114,12 +114,13 @@ def test_a_late_binding_disk_first_gets_a_temporary_pod_with_the_gpus(kube, name
     vm = manifests.vm("vm", namespace, {GPU: 1}, volumes=[{"name": "disk", "dataVolume": {"name": "disk"}}])
     template = {"metadata": {"name": "disk"}, "spec": {"storage": {"storageClassName": storage}}}
     vm["spec"]["dataVolumeTemplates"] = [template]
+    kube.create(manifests.local_volume(storage, "node", storage))
+    before = kube.listing("Pod", namespace)["metadata"]["resourceVersion"]
     kube.create(vm)
 
-    (temporary,) = wait_for(lambda: kube.list("Pod", namespace))
+    temporary = next(kube.watch("Pod", before, namespace))["object"]
     assert TEMPORARY in temporary["metadata"]["annotations"]
     assert temporary["spec"]["containers"][0]["resources"]["limits"][GPU] == "1"
-    kube.create(manifests.local_volume(storage, "node", storage))
     vmi = wait_until_running(kube, vm)
     assert TEMPORARY not in launcher(kube, vmi)["metadata"]["annotations"]
 

@@ -1,3 +1,4 @@
+from datetime import timedelta
 from decimal import Decimal
 
 from controlplane.sandbox import manifests
@@ -6,6 +7,7 @@ from gpus import devices
 from tests.live import wait_for, wait_until_running
 from tests.workers.simulation import bought, fresh, phases, reasons
 from workers.machines import actions, pools
+from workers.terms import Step
 
 EIGHT_GPUS = {"instance_type": "gpu-h100x8-640gb"}
 
@@ -45,6 +47,19 @@ def test_unjoined_machines_go_first_then_empty_ones_and_never_one_with_a_device(
 
     devices.release(device, actor="test")
     sim.until(lambda: not pool.machines.exists())
+
+
+def test_a_machine_whose_node_got_a_device_before_its_join_was_noted_is_not_scaled_away(sim):
+    gpu_class = sim.gpu_class()
+    pool = sim.ready(gpu_class=gpu_class)
+    held(sim, gpu_class)
+    later = sim.clock() + timedelta(hours=1)
+    pool.machines.update(node="", step=Step.JOINED, phase="Initializing", due_at=later)
+
+    pools.update(fresh(pool), {"replicas": 0}, actor="test")
+    sim.wait(1)
+
+    assert (phases(pool), fresh(pool).reason) == ({"Initializing": 1}, "DevicesRemain")
 
 
 def test_a_deleted_machine_waits_for_its_device_and_says_so(sim):
