@@ -2,7 +2,6 @@
 
 import difflib
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +9,8 @@ from rest_framework import serializers
 
 from clusters import documents
 from clusters.documents import Node
+from controlplane.configuration import structures
 from controlplane.configuration.sections import SECTIONS, Section, Values
-
-# Within tolerations, node affinity and volumes. Everything else in them is text.
-_WHOLE_NUMBERS = ("tolerationSeconds", "weight", "size_gib")
 
 
 @dataclass(frozen=True, order=True)
@@ -97,24 +94,7 @@ def _for_field(section: Section, name: str, value: Any) -> Any:
     field = section.fields[name]
     if isinstance(field, serializers.JSONField):
         model = section.view.queryset.model
-        return model._meta.get_field(name).get_default() if value is None else _as_json(value)
+        return model._meta.get_field(name).get_default() if value is None else structures.typed(name, value)
     if value is None and not field.allow_null and getattr(field, "allow_blank", False):
         return ""
     return None if value == "" and field.allow_null else value
-
-
-def _as_json(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: "" if item is None else _as_json(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_numbers(item) if isinstance(item, dict) else item for item in value]
-    return value
-
-
-def _with_numbers(item: Values) -> Values:
-    """Only for the items of a list, so a label that is called `weight` stays text."""
-    typed = _as_json({key: value for key, value in item.items() if value is not None})
-    for key in typed.keys() & _WHOLE_NUMBERS:
-        with suppress(TypeError, ValueError):  # The field's validator says what is wrong.
-            typed[key] = int(typed[key])
-    return dict(typed)

@@ -1,6 +1,5 @@
 """Form fields. Forms only parse: the service functions hold the rules."""
 
-import json
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
@@ -8,6 +7,9 @@ from typing import Any
 import yaml
 from django import forms
 from django.db import models
+
+from clusters import documents
+from controlplane.configuration import structures
 
 Fields = dict[str, forms.Field]
 
@@ -17,30 +19,27 @@ def as_yaml(value: Any) -> str:
 
 
 class YAMLField(forms.CharField):
-    """A list or a map, as it would be pasted from a manifest. JSON is YAML too."""
+    """A list or a map, as it would be pasted from a manifest. It is read as `gpuplane apply` reads a file."""
 
-    def __init__(self, empty: Any, **options: Any) -> None:
-        self.empty = empty
-        super().__init__(
-            widget=forms.Textarea({"rows": 3, "class": "code", "spellcheck": "false"}), **options
-        )
+    def __init__(self, name: str, empty: Any, **options: Any) -> None:
+        self.name, self.empty = name, empty
+        widget = forms.Textarea({"rows": 3, "class": "code", "spellcheck": "false"})
+        # Stripping would take the indentation off the first line only.
+        super().__init__(widget=widget, strip=False, **options)
 
     def prepare_value(self, value: Any) -> str:
         return value if isinstance(value, str) else as_yaml(value)
 
     def to_python(self, value: Any) -> Any:
-        if not (text := super().to_python(value)):
-            return self.empty
         try:
-            # A few nested aliases can stand for gigabytes.
-            if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):
-                raise forms.ValidationError("Write this without YAML aliases.")
-            plain = json.dumps(yaml.safe_load(text), allow_nan=False, ensure_ascii=False).encode()
-        except (yaml.YAMLError, TypeError, ValueError, RecursionError):
-            raise forms.ValidationError("This is not valid YAML or JSON. Put dates in quotes.") from None
-        if b"\\u0000" in plain:
-            raise forms.ValidationError("Null characters are not allowed.")
-        if type(parsed := json.loads(plain)) is not type(self.empty):
+            found = documents.read(super().to_python(value) or "")
+        except documents.Unreadable as error:
+            raise forms.ValidationError(str(error)) from None
+        if not found:
+            return self.empty
+        if found[1:]:
+            raise forms.ValidationError(f"Line {found[1].line}: This starts a second document. Give only one.")
+        if type(parsed := structures.typed(self.name, found[0].value)) is not type(self.empty):
             shape = "a list, such as [a, b]" if isinstance(self.empty, list) else "a map, such as key: value"
             raise forms.ValidationError(f"This must be {shape}.")
         return parsed
@@ -79,7 +78,7 @@ def _form_field(source: Any) -> forms.Field:
     if isinstance(source, models.JSONField):
         default = source.get_default()
         options = {"label": field.label, "help_text": field.help_text, "required": field.required}
-        field = YAMLField(type(default)(), initial=default, **options)
+        field = YAMLField(source.name, type(default)(), initial=default, **options)
     elif isinstance(source, models.DateTimeField):
         field.widget = MomentInput({"step": 1})
         field.help_text = f"{field.help_text} In UTC.".strip()

@@ -12,7 +12,7 @@ from gpus.models import GPUClass, Quota
 from tenants.models import Event, Tenant
 from tenants.records import rehearsal
 from tests.api import changing_nothing
-from tests.factories import GPUClassFactory, TenantFactory
+from tests.factories import CloudCredentialFactory, GPUClassFactory, TenantFactory
 from workers.models import MachinePool, WorkerPool
 
 
@@ -41,6 +41,16 @@ def test_values_stay_what_was_typed(apply, example):
     assert (pool.cluster.name, pool.args, pool.env) == ("east", ["--scale", "1.50"], {"API_KEY": "hunter2"})
     assert MachinePool.objects.get().volumes == [{"size_gib": 500, "mount_path": "/data"}]
     assert set(Event.objects.filter(kind="tenant").values_list("actor", flat=True)) == {"command line"}
+
+
+def test_a_providers_options_get_the_types_that_it_declares(apply, export, east):
+    CloudCredentialFactory(name="aws", provider="ec2")
+    pool = "name: burst, cluster: east, credential: aws, region: us-east-1, instance_type: g6.xlarge, image: ami-1"
+
+    apply(f"machine-pools: [{{{pool}, options: {{root_volume_gib: 500, instance_profile: 007}}}}]")
+
+    assert MachinePool.objects.get().options == {"root_volume_gib": 500, "instance_profile": "007"}
+    assert apply(export()).startswith("Nothing to change.")
 
 
 def test_applying_again_changes_nothing(apply, example):

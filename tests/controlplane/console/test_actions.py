@@ -204,15 +204,32 @@ def test_a_refusal_is_shown_on_its_field_and_keeps_what_was_typed(operator, rows
     [
         ("a: [", "not valid YAML"),
         ("- a", "must be a map"),
-        ("a: &x b\nc: *x", "without YAML aliases"),
-        ('a: "\\0"', "Null characters"),
-        ("a: .nan", "not valid YAML"),
+        ("a: b\na: c", "Line 2: The key 'a' is already on line 1"),
+        ("a: b\n---\nc: d", "Line 3: This starts a second document"),
+        ('a: "\\0"', "NUL character"),
+        ("a: .nan", "not a label value"),
         ("not a key: b", "not a key"),
     ],
 )
 def test_bad_yaml_is_refused_with_its_cause(typed, said, operator, rows):
     form = submit(operator, url_of(rows[GPUClass], "edit"), node_selector=typed).context["form"]
     assert said in form.errors["node_selector"][0]
+
+
+def test_yaml_that_is_pasted_from_a_manifest_stays_what_was_typed(operator, rows):
+    typed = {
+        "node_selector": "    rack: 010\r\n    shared: no\r\n",
+        "tolerations": "- {key: driver, value: 1.10, effect: NoExecute, tolerationSeconds: 30}",
+    }
+    gpu_class = factories.GPUClassFactory()
+    submit(operator, url_of(gpu_class, "edit"), **typed)
+    submit(operator, url_of(gpu_class, "edit"), max_count=2)
+
+    gpu_class.refresh_from_db()
+    assert (gpu_class.max_count, gpu_class.node_selector) == (2, {"rack": "010", "shared": "no"})
+    assert gpu_class.tolerations == [
+        {"key": "driver", "value": "1.10", "effect": "NoExecute", "tolerationSeconds": 30}
+    ]
 
 
 def test_a_secret_does_not_come_back_with_a_refused_form(superuser, rows, caplog):
