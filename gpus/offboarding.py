@@ -11,7 +11,7 @@ from clusters.models import Cluster, Mode
 from gpus import classes, devices, enforcement, ledger
 from gpus.models import GPUDevice
 from gpus.passes import acting
-from gpus.terms import DeviceType
+from gpus.terms import DeviceType, counted
 from tenants import records
 from tenants.errors import Conflict
 
@@ -52,8 +52,10 @@ def remove(cluster: Cluster, *, actor: str, confirmed: bool = False, force: bool
 
 def _ask_to_confirm(cluster: Cluster, consequence: str, attr: str | None) -> None:
     if holds := holds_in(cluster):
-        message = f"Tenants have {holds} held device(s) in {cluster}. {consequence}. Confirm to go ahead"
-        raise Conflict("confirmation_required", f"{message}: ?confirm=true, or --confirm.", attr)
+        message = f"Tenants have {counted(holds, 'held device')} in {cluster}. {consequence}."
+        raise Conflict(
+            "confirmation_required", f"{message} Confirm to go ahead: ?confirm=true, or --confirm.", attr
+        )
 
 
 def _clean(cluster: Cluster, lease: leases.Lease) -> None:

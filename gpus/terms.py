@@ -58,6 +58,7 @@ class Reason(StrEnum):
     PREVIOUS_WORKLOAD_ENDING = "PreviousWorkloadEnding"
     OTHER_GATES = "OtherGates"
     SCHEDULER_REFUSED = "SchedulerRefused"
+    NOT_STARTED = "NotStarted"
     START_REFUSED = "StartRefused"
     NODE_NOT_READY = "NodeNotReady"
     NODE_DELETED = "NodeDeleted"
@@ -114,8 +115,12 @@ def pool_key(namespace: str, name: str) -> str:
     return f"pool/{namespace}/{name}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def gpus(count: int, gpu_class: object = "") -> str:
-    return " ".join(filter(None, [str(count), str(gpu_class), "GPU" if count == 1 else "GPUs"]))
+    return counted(count, f"{gpu_class} GPU".lstrip())
 
 
 def some(names: Sequence[str], most: int = 5) -> str:

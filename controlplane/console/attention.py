@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db.models import Model, Q, QuerySet
 from django.utils import timezone
@@ -10,7 +10,7 @@ from django.utils import timezone
 from clusters.models import Cluster, Health, PassState
 from controlplane import rollups
 from controlplane.console.widgets import span, url, url_of
-from gpus.models import ClassStatus, GPUClass, GPUDevice, Quota
+from gpus.models import Attachment, ClassStatus, GPUClass, GPUDevice, Quota
 from gpus.terms import Phase, gpus
 from workers.models import CloudCredential, Machine, MachinePool, Orphan
 from workers.terms import MachinePhase
@@ -69,6 +69,18 @@ def of_devices(devices: QuerySet[GPUDevice]) -> Iterator[Item]:
             yield Item(GPUDevice, tone, label, subject, device.message, "See why", url_of(device))
         if len(oldest) > MOST:
             yield Item(GPUDevice, tone, phase, "More devices", "", "Show all", url(GPUDevice, phase=phase))
+    yield from _unbilled(devices, now)
+
+
+def _unbilled(devices: QuerySet[GPUDevice], now: datetime) -> Iterator[Item]:
+    """On-demand usage starts when the pod is bound, so until then nobody pays for these GPUs."""
+    stalled = Attachment.objects.filter(unbound_since__lt=now - LONG_WAIT)
+    found = devices.filter(attachment__in=stalled, metered=None).select_related("tenant", "attachment")
+    for device in found.order_by("created_at")[:MOST]:
+        said = f"{device.attachment} takes {gpus(device.count)} and hasn't started. Deleting it frees them."
+        yield Item(
+            GPUDevice, "warn", "Not billed", f"{device.tenant}/{device}", said, "Open device", url_of(device)
+        )
 
 
 def of_clouds() -> Iterator[Item]:

@@ -38,7 +38,9 @@ class YAMLField(forms.CharField):
         if not found:
             return self.empty
         if found[1:]:
-            raise forms.ValidationError(f"Line {found[1].line}: This starts a second document. Give only one.")
+            raise forms.ValidationError(
+                f"Line {found[1].line}: This starts a second document. Give only one."
+            )
         if type(parsed := structures.typed(self.name, found[0].value)) is not type(self.empty):
             shape = "a list, such as [a, b]" if isinstance(self.empty, list) else "a map, such as key: value"
             raise forms.ValidationError(f"This must be {shape}.")

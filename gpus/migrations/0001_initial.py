@@ -155,6 +155,7 @@ class Migration(migrations.Migration):
                 ("pod_name", models.CharField(blank=True, max_length=253)),
                 ("node", models.CharField(blank=True, max_length=253)),
                 ("started_at", models.DateTimeField(null=True)),
+                ("unbound_since", models.DateTimeField(null=True)),
                 ("ended", models.BooleanField(default=False)),
                 (
                     "cluster",
@@ -676,6 +677,14 @@ class Migration(migrations.Migration):
             model_name="attachment",
             index=models.Index(
                 condition=models.Q(("uid", "")), fields=["namespace"], name="unseen_attachments"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="attachment",
+            index=models.Index(
+                condition=models.Q(("unbound_since", None), _negated=True),
+                fields=["unbound_since"],
+                name="unbound_attachments",
             ),
         ),
         migrations.AddConstraint(

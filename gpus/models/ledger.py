@@ -51,6 +51,8 @@ class Attachment(LedgerRow):
     pod_name = models.CharField(max_length=253, blank=True)
     node = models.CharField(max_length=253, blank=True)
     started_at = models.DateTimeField(null=True)
+    # Since when it has had its GPUs and no bound pod.
+    unbound_since = models.DateTimeField(null=True)
     # Admission saw it end before a pass did, so a successor may queue for its devices.
     ended = models.BooleanField(default=False)
 
@@ -61,6 +63,9 @@ class Attachment(LedgerRow):
         indexes = [
             models.Index(fields=["namespace", "name"]),
             models.Index(fields=["namespace"], condition=Q(uid=""), name="unseen_attachments"),
+            models.Index(
+                fields=["unbound_since"], condition=~Q(unbound_since=None), name="unbound_attachments"
+            ),
         ]
 
     def __str__(self) -> str:

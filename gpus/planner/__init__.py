@@ -33,6 +33,7 @@ STEPS = (
     capacity.stop_clocks,
     gates.open_or_judge,
     gates.replace_refused,
+    gates.explain_unbound,
     gates.evict_from_draining,
     # What to tell.
     workloads.report,

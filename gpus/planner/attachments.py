@@ -33,7 +33,12 @@ def take_pod(plan: Plan, attachment: Attachment, pod: Pod) -> Attachment:
     """A bound pod is the truth: its devices are where it is, and are in use from when it got there."""
     started_at = attachment.started_at or max(pod.bound_at or plan.now, attachment.created_at)
     attachment = plan.put(
-        attachment, pod_uid=pod.uid, pod_name=pod.name, node=pod.node, started_at=started_at
+        attachment,
+        pod_uid=pod.uid,
+        pod_name=pod.name,
+        node=pod.node,
+        started_at=started_at,
+        unbound_since=None,
     )
     for device in plan.after.devices.where("attachment", attachment.id):
         if device.node == pod.node:

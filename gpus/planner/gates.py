@@ -1,4 +1,4 @@
-"""What to do about the pods at the gate, those the scheduler refuses, and those on a draining node."""
+"""What to do about the pods at the gate, those that aren't bound after it, and those on a draining node."""
 
 from datetime import timedelta
 
@@ -13,6 +13,12 @@ DELETIONS_PER_OWNER = 3
 REMEMBER_DELETIONS = timedelta(days=1)
 # Their controllers replace a deleted pod, and count nothing against it.
 REPLACEABLE = ("ReplicaSet", "StatefulSet")
+NO_SCHEDULER = Wait(
+    Reason.NOT_STARTED, "It has its GPUs, but no scheduler has taken its pod. Check its schedulerName."
+)
+NO_LAUNCHER = Wait(
+    Reason.NOT_STARTED, "It has its GPUs, but KubeVirt has made no pod for it. The VMI's conditions say why."
+)
 
 
 def open_or_judge(plan: Plan) -> None:
@@ -45,6 +51,13 @@ def replace_refused(plan: Plan) -> None:
             plan.waits[attachment.uid] = Wait(Reason.SCHEDULER_REFUSED, message)
             if view.rules.enforced and plan.now - (pod.refused_at or plan.now) >= REFUSAL_GRACE:
                 _replace(plan, pod, attachment)
+
+
+def explain_unbound(plan: Plan) -> None:
+    view = plan.after
+    for attachment in view.attachments.where("unbound"):
+        if plan.now - (attachment.unbound_since or plan.now) >= view.rules.attachment_grace:
+            plan.waits.setdefault(attachment.uid, NO_SCHEDULER if attachment.pod_uid else NO_LAUNCHER)
 
 
 def evict_from_draining(plan: Plan) -> None:

@@ -131,10 +131,12 @@ class _Placer:
     def _assign(self, request: Request, node: str) -> None:
         plan, pod = self.plan, request.workload
         is_pin = isinstance(pod, Pod)
-        if request.attachment:
-            plan.waits.pop(request.attachment.uid, None)
+        if attachment := request.attachment:
+            plan.waits.pop(attachment.uid, None)
             if pod and is_pin:
-                plan.put(request.attachment, pod_uid=pod.uid, pod_name=pod.name, node=node)
+                plan.put(attachment, pod_uid=pod.uid, pod_name=pod.name, node=node, unbound_since=plan.now)
+            else:
+                plan.put(attachment, unbound_since=attachment.unbound_since or plan.now)
         for device in request.devices:
             plan.place(device, node, anchors=anchors(pod) if pod and is_pin else device.anchors)
             if not device.is_placed:
@@ -148,6 +150,7 @@ class _Placer:
     def _wait(self, request: Request, wait: Wait) -> None:
         if request.attachment:
             self.plan.waits[request.attachment.uid] = wait
+            self.plan.put(request.attachment, unbound_since=None)
         for device in request.devices:
             if device.is_placed:
                 continue

@@ -62,6 +62,7 @@ class Attachment(Record, frozen=True, kw_only=True):
     pod_name: str = ""
     node: str = ""
     started_at: datetime | None = None
+    unbound_since: datetime | None = None
     ended: bool = False
 
     @property

@@ -92,6 +92,7 @@ class Snapshot:
             pod=lambda attachment: attachment.pod_uid,
             node=lambda attachment: attachment.node,
             unpinned=lambda attachment: not attachment.pod_uid,
+            unbound=lambda attachment: bool(attachment.unbound_since),
             of_vmi=lambda attachment: attachment.kind == names.VMI,
         )
         self.claims: Table[Claim] = Table(

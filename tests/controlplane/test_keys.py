@@ -31,7 +31,7 @@ def test_after_a_rotation_the_new_key_alone_opens_every_secret(settings):
     texts = [sealed.open() for sealed in stored()]
     new = run("new")
     settings.GPUPLANE_ENCRYPTION_KEYS = [new, *settings.GPUPLANE_ENCRYPTION_KEYS]
-    assert run("rotate").startswith("Encrypted 2 secret(s)")
+    assert run("rotate").startswith("Encrypted 2 secrets")
 
     settings.GPUPLANE_ENCRYPTION_KEYS = [new]
     keys.require_right_keys()

@@ -138,4 +138,4 @@ def test_postgresql_is_dumped_and_restored_into_a_new_database(postgresql, sandb
 
     tools = str(programs.find("pg_dump").parent)
     follow("With PostgreSQL", folder=tmp_path, PATH=tools, DATABASE_URL=old, NEW_DATABASE_URL=new)
-    assert product.manage("keys", "rotate", env={"DATABASE_URL": new}).startswith("Encrypted 1 secret(s)")
+    assert product.manage("keys", "rotate", env={"DATABASE_URL": new}).startswith("Encrypted 1 secret ")

@@ -13,7 +13,7 @@ from controlplane.console.widgets import Panel, Table, badge, url
 from gpus import classes
 from gpus.fields import choices
 from gpus.models import ClassStatus, GPUClass, GPUDevice, Price
-from gpus.terms import ClassMode
+from gpus.terms import ClassMode, counted
 
 CHANGEABLE = (
     *("resource_name", "price_per_gpu_hour", "memory_mib", "max_count", "cpu_per_gpu", "memory_per_gpu"),
@@ -67,7 +67,7 @@ class SetPrice(Action[GPUClass]):
     def effect(self) -> list[str]:
         running = self.row.devices.exclude(metered=None).exclude(tenant__prices__gpu_class=self.row).count()
         return [
-            f"It applies from now, also to the {running} device(s) that pay the list price. The past stays."
+            f"It applies from now, also to {counted(running, 'device')} at the list price. The past stays."
         ]
 
     def perform(self, values: Values) -> GPUClass:
@@ -83,7 +83,7 @@ class Withdraw(Delete[GPUClass]):
     def effect(self) -> list[str]:
         return [
             "It takes no new orders, and orders that have no node yet are cancelled.",
-            f"It stays until the last of its {self.row.devices.count()} device(s) is gone.",
+            f"It goes with its last device, and has {self.row.devices.count()} now.",
         ]
 
     def perform(self, values: Values) -> None:

@@ -14,6 +14,7 @@ from controlplane.console.resource import Resource
 from controlplane.console.widgets import Panel, Table, badge, url
 from gpus import diagnosis, offboarding
 from gpus.models import ClassStatus, GPUClass, Node
+from gpus.terms import counted
 
 SETTINGS = ("default_tenant", "exempt_namespaces", "admission_url", "schedulers", "kubevirt_controller")
 
@@ -109,7 +110,8 @@ class SwitchMode(Action[Cluster]):
             return [
                 "In observe mode gpuplane removes its webhooks and policies, and places no new orders.",
                 widgets.notice(
-                    f"{holds} held device(s) lose their protection.", "Any pod can take their GPUs."
+                    f"That ends the protection of {counted(holds, 'held device')}.",
+                    "Any pod can take idle GPUs.",
                 )
                 if holds
                 else "No tenant has a held device here.",
@@ -137,7 +139,7 @@ class Remove(Delete[Cluster]):
     def effect(self) -> list[str]:
         return [
             "Removes gpuplane's webhooks, policies and service account from the cluster. Its workloads go on.",
-            f"{offboarding.holds_in(self.row)} held device(s) are released. Usage records stay.",
+            f"That releases {counted(offboarding.holds_in(self.row), 'held device')}. Usage records stay.",
         ]
 
     def fields(self) -> fields.Fields:

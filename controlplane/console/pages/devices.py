@@ -26,7 +26,7 @@ from controlplane.console.widgets import Panel, badge
 from gpus import devices
 from gpus.fields import choices
 from gpus.models import GPUDevice, Node, UsageRecord
-from gpus.terms import DeviceType, Phase, gpus
+from gpus.terms import DeviceType, Phase, counted, gpus
 from tenants.errors import Invalid
 from tenants.fields import DNS_LABEL
 
@@ -88,7 +88,7 @@ class Move(Action[GPUDevice]):
         device, room = self.row, len(devices.destinations(self.row))
         return [
             f"{device.tenant}'s hold of {gpus(device.count, device.gpu_class)} leaves {device.node}, once it has "
-            f"another place. {room} other node(s) have enough free GPUs."
+            f"another place. There are enough free GPUs on {counted(room, 'other node')}."
         ]
 
     def fields(self) -> fields.Fields:

@@ -17,6 +17,7 @@ from controlplane.console.columns import (
 )
 from controlplane.console.resource import Resource
 from controlplane.console.widgets import Panel, badge
+from gpus.terms import counted
 from workers.machines import pools, spend
 from workers.models import CloudCredential, Machine, MachinePool
 from workers.terms import MachinePhase
@@ -80,7 +81,8 @@ class Scale(Action[MachinePool]):
         pool = self.row
         growing = f"It also sizes itself, between {pool.min_replicas} and {pool.max_replicas}."
         return [
-            f"It has {len(pool.machines.all())} machine(s). Each new one costs {each_costs(pool)} an hour.",
+            f"It has {counted(len(pool.machines.all()), 'machine')}. "
+            f"Each new one costs {each_costs(pool)} an hour.",
             "Failed and empty machines go first, and one that has a device is never scaled away.",
             *[growing] * pool.grows,
         ]
@@ -112,7 +114,7 @@ class DeleteMachinePool(Delete[MachinePool]):
 
     def effect(self) -> list[str]:
         return [
-            f"Drains and deletes its {len(self.row.machines.all())} machine(s), with their volumes. "
+            f"Drains and deletes its {counted(len(self.row.machines.all()), 'machine')}, volumes included. "
             "One that has devices stays, and is paid for, until they are released or moved."
         ]
 

@@ -7,6 +7,7 @@ from controlplane.console.columns import Column, by, itself, names_of, sortable
 from controlplane.console.resource import Resource
 from controlplane.console.widgets import Panel, badge
 from gpus.models import GPUDevice
+from gpus.terms import counted
 from workers.machines import actions
 from workers.models import Machine, MachinePool
 from workers.terms import PROVISIONING, STEPS, TEARDOWN, MachinePhase, Step
@@ -54,7 +55,7 @@ class DeleteMachine(Delete[Machine]):
         )
         return [
             "Drains its node, then deletes its instance, volumes and key. A pool of fixed size replaces it.",
-            f"{devices.count()} device(s) are on it.",
+            f"It has {counted(devices.count(), 'device')}.",
         ]
 
     def fields(self) -> fields.Fields:

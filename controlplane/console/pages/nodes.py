@@ -9,7 +9,7 @@ from controlplane.console.resource import Resource
 from controlplane.console.widgets import Panel, Table, badge
 from gpus import fleet
 from gpus.models import GPUDevice, Node
-from gpus.terms import gpus
+from gpus.terms import counted, gpus
 
 
 class Cordon(Action[Node]):
@@ -23,7 +23,7 @@ class Cordon(Action[Node]):
         free = widgets.add_up(self.row.gpus.values())["free"]
         return [
             f"Nothing new is placed on it, which takes {gpus(free, 'free')} off sale. "
-            f"Its {fleet.devices_on(self.row).count()} device(s) stay, and their workloads go on."
+            f"It keeps its {counted(fleet.devices_on(self.row).count(), 'device')}, and workloads go on."
         ]
 
     def perform(self, values: Values) -> None:

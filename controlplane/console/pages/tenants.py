@@ -25,6 +25,7 @@ from controlplane.console.viewer import Viewer
 from controlplane.console.widgets import Panel, badge, url
 from gpus import billing, counting, quotas, tenancy
 from gpus.models import GPUDevice, Price, Quota, UsageRecord
+from gpus.terms import counted
 from tenants import family
 from tenants.models import Tenant, Token
 from workers.models import WorkerPool
@@ -56,10 +57,10 @@ class Suspend(Action[Tenant]):
 
     def effect(self) -> list[str]:
         members = family.subtree([self.row.pk], family.children_by_parent())
-        children = f" and its {len(members) - 1} child tenant(s)" if len(members) > 1 else ""
+        children = f" and its {counted(len(members) - 1, 'child tenant')}" if len(members) > 1 else ""
         return [
-            f"New orders and starts are refused for {self.row}{children}. Running work goes on, and "
-            f"{GPUDevice.objects.filter(tenant__in=members).count()} device(s) stay and are still billed."
+            f"New orders and starts are refused for {self.row}{children}. Running work goes on, and so does "
+            f"billing for {counted(GPUDevice.objects.filter(tenant__in=members).count(), 'device')}."
         ]
 
     def perform(self, values: Values) -> Tenant:

@@ -10,6 +10,7 @@ from clusters.kube import KubeError
 from clusters.models import Cluster, Mode
 from controlplane.management.base import ServiceCommand
 from gpus import diagnosis, offboarding
+from gpus.terms import counted
 
 
 def seconds(text: str) -> float:
@@ -95,7 +96,7 @@ class Command(ServiceCommand):
             self.stdout.write(f"{level}{finding.subject}: {finding.message}")
             errors += finding.level == "error"
         if errors:
-            raise CommandError(f"{cluster} has {errors} error(s).")
+            raise CommandError(f"{cluster} has {counted(errors, 'error')}.")
 
     def _wait(self, cluster: Cluster, namespace: str, release: str, timeout: float) -> None:
         try:

@@ -4,6 +4,7 @@ from cryptography.fernet import Fernet
 from django.core.management.base import BaseCommand, CommandParser
 
 from controlplane import keys
+from gpus.terms import counted
 
 
 class Command(BaseCommand):
@@ -20,5 +21,6 @@ class Command(BaseCommand):
             self.stdout.write(Fernet.generate_key().decode())
         else:
             self.stdout.write(
-                f"Encrypted {keys.rotate()} secret(s) with the first key. Only older backups still need the others."
+                f"Encrypted {counted(keys.rotate(), 'secret')} with the first key. "
+                "Only older backups still need the others."
             )

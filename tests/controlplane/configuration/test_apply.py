@@ -47,7 +47,9 @@ def test_a_providers_options_get_the_types_that_it_declares(apply, export, east)
     CloudCredentialFactory(name="aws", provider="ec2")
     pool = "name: burst, cluster: east, credential: aws, region: us-east-1, instance_type: g6.xlarge, image: ami-1"
 
-    apply(f"machine-pools: [{{{pool}, options: {{root_volume_gib: 500, instance_profile: 007}}}}]")
+    apply(
+        f"machine-pools: [{{{pool}, replicas: 0, options: {{root_volume_gib: 500, instance_profile: 007}}}}]"
+    )
 
     assert MachinePool.objects.get().options == {"root_volume_gib": 500, "instance_profile": "007"}
     assert apply(export()).startswith("Nothing to change.")

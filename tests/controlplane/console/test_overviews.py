@@ -49,6 +49,9 @@ def test_home_links_each_trouble_to_its_fix(operator, rows):
     lost = factories.DeviceFactory(**own, bound=True, phase="Lost")
     waiting = factories.DeviceFactory(**own, created_at=ago(minutes=6))
     factories.DeviceFactory(**own, created_at=ago(minutes=4))
+    on_demand = own | {"attached": True, "type": "on_demand"}
+    unbilled = factories.DeviceFactory(**on_demand, attachment__unbound_since=ago(minutes=6))
+    factories.DeviceFactory(**on_demand, attachment__unbound_since=ago(minutes=4))
     rollups.refresh()
     assert {item.label: item.href for item in operator.get("/admin/").context["attention"]} == {
         "Stale": url_of(rows[Cluster]),
@@ -56,6 +59,7 @@ def test_home_links_each_trouble_to_its_fix(operator, rows):
         "Over quota": url_of(rows[Quota]),
         "Lost": url_of(lost),
         "Waiting 6 min": url_of(waiting),
+        "Not billed": url_of(unbilled),
         "Stuck machine": url_of(rows[Machine]),
         "Orphan": url_of(rows[Orphan]),
     }

@@ -5,6 +5,7 @@ from controlplane.sandbox import manifests
 from gpus import devices, fleet, planner, tenancy
 from gpus.models import Node
 from gpus.passes import committing
+from gpus.planner import gates
 from tenants.errors import Refusal
 from tests.world import ACTOR, owned, pod, vm, vmi
 
@@ -254,3 +255,30 @@ class TestSchedulerRefusals:
     def test_a_jobs_pod_is_never_deleted(self, world, gpu):
         world.node("n1", gpu, 1)
         assert self.refuse(world, gpu, "job", owner="Job") == ("n1", False)
+
+
+class TestWorkloadsThatHaveTheirGPUsAndDontStart:
+    def told(self, world, name, after):
+        world.wait(after)
+        world.run_pass()
+        return world.workload(name).reason, world.workload(name).message
+
+    def test_a_pod_that_no_scheduler_takes_says_so_until_it_is_bound(self, world, gpu):
+        stray = world.create(pod("stray", {gpu: 1}))
+        assert self.told(world, "stray", after=0)[0] == "NoEligibleNodes"
+        world.node("n1", gpu, 1)
+
+        assert self.told(world, "stray", after=600) == self.told(world, "stray", after=119) == ("", "")
+        assert self.told(world, "stray", after=1) == gates.NO_SCHEDULER[:2]
+        world.bind(stray, "n1")
+        assert self.told(world, "stray", after=1) == ("", "")
+
+    def test_a_vmi_that_gets_no_pod_says_so_until_it_has_one(self, world):
+        gpu = world.gpu_class(mode="passthrough")
+        world.node("n1", gpu, 1)
+        guest = world.create(vmi("guest", {gpu: 1}))
+
+        assert self.told(world, "guest", after=0) == self.told(world, "guest", after=119) == ("", "")
+        assert self.told(world, "guest", after=1) == gates.NO_LAUNCHER[:2]
+        world.launcher(guest)
+        assert self.told(world, "guest", after=1) == ("", "")
