@@ -12,14 +12,15 @@ from django.utils import timezone
 from gpus import ledger, metering
 from gpus.models import GPUClass, GPUDevice, Price, PriceChange
 from gpus.planner.plan import Tick
-from tenants import records
+from tenants import money, records
 from tenants.models import Tenant
 
 
 def create(tenant: Tenant, gpu_class: GPUClass, price_per_gpu_hour: Decimal, *, actor: str) -> Price:
     price = Price(tenant=tenant, gpu_class=gpu_class, price_per_gpu_hour=price_per_gpu_hour)
+    message = f"Set to {money.exact(price_per_gpu_hour)}."
     with changing(gpu_class, tenant):
-        return records.create(price, actor=actor, message=f"Set to {price_per_gpu_hour}.", unique="gpu_class")
+        return records.create(price, actor=actor, message=message, unique="gpu_class")
 
 
 def update(price: Price, values: dict[str, Any], *, actor: str) -> Price:

@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from gpus import billing
 from gpus.models import UsageRecord
-from tenants.api.serializers import money
+from tenants import money
 
 COLUMNS = (
     *("id", "tenant", "tenant_id", "cluster", "device", "device_id", "workload", "gpu_class", "count"),
@@ -63,7 +63,7 @@ def _cells(record: UsageRecord, now: datetime) -> tuple[Any, ...]:
         record.ended_at and record.ended_at.isoformat(),
         str(record.estimated).lower(),
         f"{total.gpu_hours:f}",
-        None if price is None else money(price),
+        None if price is None else money.exact(price),
         None if price is None else f"{total.cost:f}",
         text(record.currency),
     )

@@ -10,7 +10,7 @@ from django.db import IntegrityError, transaction
 from django.db.models import Model, ProtectedError
 from django.db.models.deletion import Collector
 
-from tenants import events
+from tenants import events, money
 from tenants.errors import Conflict, Invalid
 
 Row = TypeVar("Row", bound=Model)
@@ -80,6 +80,8 @@ def refuse_if_in_use(row: Model, *, ignoring: tuple[type[Model], ...] = ()) -> N
 
 
 def _describe(field: str, value: Any) -> str:
+    if isinstance(value, Decimal):
+        value = money.exact(value)
     # Lists and maps can hold secrets, such as a pool's environment.
-    is_plain = value is None or isinstance(value, str | int | Decimal | Model) or hasattr(value, "isoformat")
+    is_plain = value is None or isinstance(value, str | int | Model) or hasattr(value, "isoformat")
     return f"{field} to {'nothing' if value in (None, '') else value}" if is_plain else field

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 import yaml
@@ -10,8 +11,22 @@ from django.db import models
 
 from clusters import documents
 from controlplane.configuration import structures
+from tenants import money
 
 Fields = dict[str, forms.Field]
+
+# Shown in the empty field.
+EXAMPLES = {
+    "command": "[python, train.py]",
+    "args": "[--epochs, 10]",
+    "env": "LOG_LEVEL: info",
+    "template": "resources:\n  requests: {cpu: 4, memory: 16Gi}",
+    "node_selector": "nvidia.com/gpu.product: NVIDIA-L4",
+    "labels": "example.com/pool: burst",
+    "tolerations": "- {key: nvidia.com/gpu, operator: Exists}",
+    "taints": "- {key: nvidia.com/gpu, effect: NoSchedule}",
+    "volumes": "- {size_gib: 500, mount_path: /data, filesystem: xfs}",
+}
 
 
 def as_yaml(value: Any) -> str:
@@ -24,6 +39,7 @@ class YAMLField(forms.CharField):
     def __init__(self, name: str, empty: Any, **options: Any) -> None:
         self.name, self.empty = name, empty
         widget = forms.Textarea({"rows": 3, "class": "code", "spellcheck": "false"})
+        widget.attrs["placeholder"] = EXAMPLES.get(name, False)
         # Stripping would take the indentation off the first line only.
         super().__init__(widget=widget, strip=False, **options)
 
@@ -61,6 +77,11 @@ class MomentInput(forms.DateTimeInput):
         return f"{value:%FT%T}" if isinstance(value, datetime) else value
 
 
+class MoneyInput(forms.NumberInput):
+    def format_value(self, value: Any) -> str | None:
+        return money.exact(value) if isinstance(value, Decimal) else super().format_value(value)
+
+
 def secret(label: str, help_text: str = "", *, required: bool = False) -> forms.CharField:
     widget = forms.PasswordInput({"autocomplete": "new-password"})
     return forms.CharField(label=label, help_text=help_text, required=required, widget=widget)
@@ -77,10 +98,15 @@ def of_model(model: type[models.Model], names: Iterable[str]) -> Fields:
 
 def _form_field(source: Any) -> forms.Field:
     field = source.formfield(show_hidden_initial=False)
+    if source.verbose_name[1:2].isupper():
+        # Django would write VGPU.
+        field.label = source.verbose_name
     if isinstance(source, models.JSONField):
         default = source.get_default()
         options = {"label": field.label, "help_text": field.help_text, "required": field.required}
         field = YAMLField(source.name, type(default)(), initial=default, **options)
+    elif isinstance(source, models.DecimalField):
+        field.widget = MoneyInput(field.widget.attrs)
     elif isinstance(source, models.DateTimeField):
         field.widget = MomentInput({"step": 1})
         field.help_text = f"{field.help_text} In UTC.".strip()

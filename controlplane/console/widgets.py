@@ -15,6 +15,8 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
+from tenants.money import exact
+
 # The parts of a class's GPUs, which don't overlap.
 STATES = {
     "in_use": "In use",
@@ -110,11 +112,7 @@ def money(amount: Decimal | None) -> str:
 
 
 def price(amount: Decimal | None, currency: str = "") -> str:
-    """With all the decimals that it has."""
-    if amount is None:
-        return "unpriced"
-    digits = f"{amount:,.6f}"
-    return f"{digits[:-4]}{digits[-4:].rstrip('0')} {currency or settings.GPUPLANE_CURRENCY}"
+    return "unpriced" if amount is None else f"{exact(amount, ',')} {currency or settings.GPUPLANE_CURRENCY}"
 
 
 def capacity(tally: Mapping[str, int]) -> SafeString:

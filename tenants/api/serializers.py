@@ -9,6 +9,7 @@ from django.db.models import DateTimeField, DecimalField, QuerySet
 from rest_framework import serializers
 from rest_framework.validators import UniqueValidator
 
+from tenants import money
 from tenants.api.access import Caller
 from tenants.errors import Invalid
 from tenants.models import Tenant
@@ -37,12 +38,6 @@ class Reference(serializers.SlugRelatedField[Any]):
         return super().to_internal_value(data)
 
 
-def money(amount: Decimal) -> str:
-    """Every digit that matters, and at least cents: 1.10, 0.0125."""
-    whole, _, fraction = f"{amount:f}".partition(".")
-    return f"{whole}.{fraction.rstrip('0'):0<2}"
-
-
 class Money(serializers.DecimalField):
     def __init__(
         self, max_digits: int | None = None, decimal_places: int | None = None, **options: Any
@@ -50,7 +45,7 @@ class Money(serializers.DecimalField):
         super().__init__(max_digits, decimal_places, **options)
 
     def to_representation(self, value: Decimal) -> str:
-        return money(value)
+        return money.exact(value)
 
 
 class Moment(serializers.DateTimeField):

@@ -25,7 +25,7 @@ class Events(Resource[Event]):
     has_timeline = False
     columns = (
         Column("Time (UTC)", lambda event: widgets.link(widgets.stamp(event.time), url_of(event)), "time"),
-        Column("Object", lambda event: f"{event.kind}/{event.name}"),
+        Column("Object", lambda event: widgets.remark(f"{event.kind}/{event.name}")),
         sortable("Reason", "reason"),
         Column("Message", lambda event: widgets.remark(event.message)),
         sortable("Actor", "actor"),

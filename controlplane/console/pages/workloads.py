@@ -20,7 +20,7 @@ class Workloads(Resource[Workload]):
         Column("Status", lambda workload: badge(workload.phase), "phase"),
         sortable("Kind", "kind"),
         TENANT,
-        Column("Devices", lambda workload: ", ".join(workload.devices)),
+        Column("Devices", lambda workload: widgets.remark(", ".join(workload.devices))),
         Column("Why", lambda workload: widgets.remark(workload.message), "reason"),
         sortable("Changed", "changed_at"),
     )

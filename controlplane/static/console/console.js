@@ -23,6 +23,9 @@ document.addEventListener("click", async ({ target }) => {
   }
 });
 
+// On a narrow screen the menu scrolls sideways.
+document.querySelector("aside [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+
 const tip = Object.assign(document.createElement("div"), { className: "tip", hidden: true });
 document.body.append(tip);
 

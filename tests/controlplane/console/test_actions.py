@@ -10,6 +10,7 @@ from django.db import transaction
 from django.utils.html import strip_tags
 
 from clusters.models import Cluster, Namespace
+from controlplane.console import fields
 from controlplane.console.widgets import url, url_of
 from gpus.models import GPUClass, GPUDevice, Node, Price, Quota
 from tenants import tokens
@@ -230,6 +231,18 @@ def test_yaml_that_is_pasted_from_a_manifest_stays_what_was_typed(operator, rows
     assert gpu_class.tolerations == [
         {"key": "driver", "value": "1.10", "effect": "NoExecute", "tolerationSeconds": 30}
     ]
+
+
+@pytest.mark.parametrize("name", fields.EXAMPLES)
+def test_the_example_in_an_empty_field_is_valid(name):
+    model = next(model for model in (GPUClass, WorkerPool, MachinePool) if hasattr(model, name))
+    assert fields.of_model(model, [name])[name].clean(fields.EXAMPLES[name])
+
+
+def test_a_price_has_no_trailing_zeros_in_its_form_or_its_event(operator, rows):
+    submit(operator, url_of(rows[GPUClass], "price"), price_per_gpu_hour="2.900000")
+    assert 'value="2.90"' in text_of(operator, url_of(rows[GPUClass], "price"))
+    assert "price_per_gpu_hour to 2.90." in text_of(operator, url_of(rows[GPUClass]))
 
 
 def test_a_secret_does_not_come_back_with_a_refused_form(superuser, rows, caplog):
