@@ -31,6 +31,8 @@ def manifests(cluster: Cluster, resources: Collection[str], tenant_namespaces: C
     gpu_pod = _asks_for(wanted)
     gate = f"{{0}}.spec.?schedulingGates.orValue([]).exists(g, g.name == '{names.GATE}')".format
     stamp = f"{{0}}.metadata.?annotations[?'{names.ATTACHMENT}'].orValue('')".format
+    keeps_gate = f"!{gate('oldObject')} || {gate('object')}"
+    keeps_stamp = f"{stamp('object')} == {stamp('oldObject')}"
     is_us = f"request.userInfo.username == {json.dumps(cluster.username)}"
     is_changed = (
         "oldObject == null || object.spec.?template != oldObject.spec.?template"
@@ -64,33 +66,26 @@ def manifests(cluster: Cluster, resources: Collection[str], tenant_namespaces: C
         *_policy(
             "gpuplane-gate",
             guarded,
-            [rule(["CREATE", "UPDATE"], "", "pods")],
-            (
-                f"oldObject != null || {gate('object')} || !({gpu_pod})",
-                "A GPU pod must wait at gpuplane's scheduling gate.",
-            ),
-            (
-                f"oldObject == null || !{gate('oldObject')} || {gate('object')} || {is_us}",
-                f"Only gpuplane may remove the gate {names.GATE}.",
-            ),
+            [rule(["CREATE"], "", "pods")],
+            {"A GPU pod must wait at gpuplane's scheduling gate.": f"!({gpu_pod})"},
+            unless=gate("object"),
         ),
         *_policy(
             "gpuplane-attachment",
             guarded,
             [rule(["UPDATE"], "", "pods", "pods/status"), rule(["UPDATE"], *_VMIS)],
-            (
-                f"{stamp('object')} == {stamp('oldObject')} || {is_us}",
-                f"Only gpuplane may change {names.ATTACHMENT}.",
-            ),
+            {
+                f"Only gpuplane may remove the gate {names.GATE}.": keeps_gate,
+                f"Only gpuplane may change {names.ATTACHMENT}.": keeps_stamp,
+            },
+            unless=f"{is_us} || (({keeps_gate}) && {keeps_stamp})",
         ),
         *_policy(
             "gpuplane-binding",
             tenants,
             [rule(["CREATE"], "", "pods/binding", "bindings")],
-            (
-                f"request.userInfo.username in {json.dumps(cluster.schedulers)}",
-                "Only the cluster's scheduler may bind pods in a tenant's namespace.",
-            ),
+            {"Only the cluster's scheduler may bind pods in a tenant's namespace.": "false"},
+            unless=f"request.userInfo.username in {json.dumps(cluster.schedulers)}",
         ),
     ]
 
@@ -174,9 +169,18 @@ def _selector(operator: str, namespaces: Collection[str]) -> Json:
     }
 
 
-def _policy(name: str, namespaces: Json, rules: list[Json], *checks: tuple[str, str]) -> list[Json]:
-    validations = [{"expression": cel, "message": message, "reason": "Forbidden"} for cel, message in checks]
-    spec = {"failurePolicy": "Fail", "matchConstraints": {"resourceRules": rules}, "validations": validations}
+def _policy(
+    name: str, namespaces: Json, rules: list[Json], checks: dict[str, str], unless: str
+) -> list[Json]:
+    """`unless` lets the usual request through. The API server evaluates that for less than the checks."""
+    spec = {
+        "failurePolicy": "Fail",
+        "matchConstraints": {"resourceRules": rules},
+        "matchConditions": [{"name": "unusual", "expression": f"!({unless})"}],
+        "validations": [
+            {"expression": cel, "message": message, "reason": "Forbidden"} for message, cel in checks.items()
+        ],
+    }
     binding = {
         "policyName": name,
         "validationActions": ["Deny"],

@@ -1,8 +1,8 @@
 """Queries that every GPU pod waits for. Django takes longer to write their SQL than the database to run it."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, ParamSpec, TypeVar
 from uuid import UUID
 
 from django.db import connection
@@ -22,6 +22,29 @@ class _Argument(Expression):
         return "%s", [self]
 
 
+class _Statement(Generic[M]):
+    def __init__(self, rows: QuerySet[M]) -> None:
+        self.rows = rows
+        self.compiler: Any = rows.query.get_compiler(rows.db)
+        self.sql, self.params = self.compiler.as_sql()
+        columns = [column for column, _, _ in self.compiler.select]
+        self.fields = [column.target.attname for column in columns]
+        self.converters = self.compiler.get_converters(columns)
+
+    def run(self, arguments: Sequence[Any]) -> list[M]:
+        if (
+            self.rows.query.select_for_update
+            and connection.vendor != "sqlite"
+            and connection.get_autocommit()
+        ):
+            raise TransactionManagementError("A row can be locked only inside a transaction.")
+        values = [_stored(arguments[p.position]) if isinstance(p, _Argument) else p for p in self.params]
+        with connection.cursor() as cursor:
+            cursor.execute(self.sql, values)
+            found = self.compiler.apply_converters(cursor.fetchall(), self.converters)
+        return [self.rows.model.from_db(connection.alias, self.fields, row) for row in found]
+
+
 def compiled(build: Callable[P, QuerySet[M]]) -> Callable[P, list[M]]:
     """Writes the query's SQL once, and runs it afresh on every call. No row is cached.
 
@@ -30,17 +53,12 @@ def compiled(build: Callable[P, QuerySet[M]]) -> Callable[P, list[M]]:
     """
 
     @functools.cache
-    def statement(argument_count: int) -> tuple[QuerySet[M], str, tuple[Any, ...]]:
-        rows = build(*map(_Argument, range(argument_count)))  # type: ignore[call-arg,arg-type]
-        return rows, *rows.query.sql_with_params()
+    def statement(argument_count: int) -> _Statement[M]:
+        return _Statement(build(*map(_Argument, range(argument_count))))  # type: ignore[call-arg,arg-type]
 
     @functools.wraps(build)
     def run(*arguments: Any) -> list[M]:
-        rows, sql, params = statement(len(arguments))
-        if rows.query.select_for_update and connection.vendor != "sqlite" and connection.get_autocommit():
-            raise TransactionManagementError("A row can be locked only inside a transaction.")
-        values = [_stored(arguments[p.position]) if isinstance(p, _Argument) else p for p in params]
-        return list(rows.model._default_manager.raw(sql, values))
+        return statement(len(arguments)).run(arguments)
 
     return run  # type: ignore[return-value]
 

@@ -4,8 +4,8 @@ from clusters import names
 from clusters.facts import Facts, Pod
 
 SHORTEST_SECONDS = 0.005
-LONGEST_SECONDS = 0.5
-SECONDS_PER_POD = 0.05
+LONGEST_SECONDS = 1
+SECONDS_PER_POD = 0.15
 # A pod that is at the gate for longer waits for something else than its turn.
 NEW_FOR_SECONDS = 2
 

@@ -79,6 +79,25 @@ def test_a_bare_pod_restarts_on_its_hold_before_any_pass_has_seen_the_last_one_e
     wait_until_running(site.kube, second)
 
 
+def test_without_the_webhook_a_policy_still_refuses_a_gpu_pod_that_has_no_gate(site):
+    gpu, tenant = site.gpu_class(), site.tenant()
+    guarded(site, tenant, gpu)
+    site.processes["placement"].stop()
+    api = "/apis/admissionregistration.k8s.io/v1"
+    site.kube.request("DELETE", f"{api}/mutatingwebhookconfigurations/gpuplane")
+
+    def is_refused():
+        try:
+            site.kube.create(manifests.pod("ungated", tenant.namespace, units(gpu)), dryRun="All")
+        except KubeError as error:
+            return "must wait at gpuplane's scheduling gate" in str(error)
+
+    wait_for(is_refused)
+    site.kube.create(manifests.pod("no-gpus", tenant.namespace), dryRun="All")
+    site.processes["placement"].start()
+    guarded(site, tenant, gpu)
+
+
 def test_deleted_and_edited_webhooks_and_policies_are_repaired(site):
     gpu, tenant = site.gpu_class(), site.tenant()
     guarded(site, tenant, gpu)
