@@ -34,10 +34,9 @@ def _overlook_idle_holds(measure: Any, node: Any, pods: Any, pins: Any, devices:
     return measure(node, pods, pins, [device for device in devices if device.attachment_id], *rest)
 
 
-def _wave_pods_through(decide: Any, *arguments: Any, **options: Any) -> Any:
-    plan = decide(*arguments, **options)
-    plan.ungate += [pod for pod in plan.after.pods.where("gated") if pod.uid in plan.waits]
-    return plan
+def _misfile_plain_workloads(tenant_for: Any, cluster: Any, workload: Any) -> Any:
+    own = tenant_for(cluster, workload)
+    return own if workload.annotations else cluster.namespaces.exclude(tenant=own).first().tenant_id
 
 
 def _bill_one_more(apply: Any, cluster: str, ticks: Any) -> None:
@@ -71,7 +70,7 @@ def _explain_nothing(explain: Any, *arguments: Any) -> Any:
 SABOTAGES = {
     "sell-idle-holds": Sabotage(1, "placement", "gpus.planner.snapshot:measure", _overlook_idle_holds),
     "skip-quotas": Sabotage(2, "web", "gpus.quotas:check", lambda *_: None),
-    "ungate-unplaced": Sabotage(3, "placement", "gpus.planner:decide", _wave_pods_through),
+    "misfile-plain-pods": Sabotage(3, "web", "gpus.grants:tenant_for", _misfile_plain_workloads),
     "wait-in-silence": Sabotage(4, "placement", "gpus.planner.fit:explain", _explain_nothing),
     "overbill": Sabotage(5, "placement", "gpus.metering:apply", _bill_one_more, faults=3),
     "read-silence-as-gone": Sabotage(
