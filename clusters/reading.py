@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from clusters import facts, names, quantities
+from clusters import facts, names, quantities, webhook_keys
 from clusters.matching import Json
 
 F = TypeVar("F", bound=facts.Facts)
@@ -147,7 +147,9 @@ def _vm(obj: Json) -> Json:
     failure = _condition(obj, "Failure")
     return _guest(obj, dig(obj, "spec", "template") or {}) | {
         "generation": obj["metadata"].get("generation", 0),
-        "failure": failure.get("message", "") if failure.get("status") == "True" else "",
+        "failure": webhook_keys.hidden_in(failure.get("message", ""))
+        if failure.get("status") == "True"
+        else "",
     }
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from clusters import account, connection, enrolment, facts, kube, matching, names, quantities
+from clusters import account, connection, enrolment, facts, kube, matching, names, quantities, webhook_keys
 from clusters.kube import Kube, KubeError, NotFound, Resource, resource_of
 from clusters.matching import Json
 from clusters.mirror import kind_of, listing
@@ -96,7 +96,7 @@ def _probe(cluster: Cluster, api: Kube) -> str:
     except KubeError as error:
         if PROBE_ANSWER in str(error):
             return ""
-        cause = str(error).replace(cluster.webhook_secret.open(), "***")
+        cause = webhook_keys.hidden_in(str(error))
         return (
             f"The API server can't reach {cluster.webhook_url}: {cause}. Start `gpuplane serve`, and set "
             "GPUPLANE_ADMISSION_URL or the cluster's admission_url to an address that the API server can reach."

@@ -7,7 +7,9 @@ import time
 from collections.abc import Collection
 from urllib.parse import urlsplit
 
-from clusters import certificates, names
+from django.utils import timezone
+
+from clusters import certificates, names, webhook_keys
 from clusters.kube import Kube, Resource, resource_of
 from clusters.matching import Json
 from clusters.models import Cluster
@@ -102,6 +104,16 @@ def install(api: Kube, objects: list[Json]) -> None:
         time.sleep(TAKES_EFFECT_SECONDS)
 
 
+def key_period(cluster: Cluster) -> int:
+    return webhook_keys.period_at(timezone.now(), cluster.oldest_webhook_period)
+
+
+def refuse_keys_before(cluster: Cluster, period: int) -> None:
+    if cluster.oldest_webhook_period < period:
+        behind = Cluster.objects.filter(pk=cluster.pk, oldest_webhook_period__lt=period)
+        behind.update(oldest_webhook_period=period)
+
+
 def uninstall(api: Kube) -> None:
     """Policies first, or they would refuse the pods that the webhooks no longer gate."""
     for plural in ("validatingadmissionpolicybindings", "validatingadmissionpolicies"):
@@ -145,7 +157,8 @@ def _delete(api: Kube, resource: Resource, name: str) -> None:
 
 
 def _address(cluster: Cluster, path: str) -> Json:
-    full = f"{cluster.webhook_url}/{cluster.name}/{cluster.webhook_secret.open()}/{path}"
+    key = webhook_keys.key_for(cluster.webhook_secret.open(), key_period(cluster))
+    full = f"{cluster.webhook_url}/{cluster.name}/{key}/{path}"
     url = urlsplit(full)
     labels = (url.hostname or "").split(".")
     if len(labels) == 3 and labels[2] == "svc":

@@ -102,6 +102,7 @@ class Migration(migrations.Migration):
                 ("identity", models.CharField(editable=False, max_length=64, null=True, unique=True)),
                 ("credentials", tenants.encryption.EncryptedField(editable=False, null=True)),
                 ("webhook_secret", tenants.encryption.EncryptedField(editable=False)),
+                ("oldest_webhook_period", models.PositiveIntegerField(default=0, editable=False)),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
             ],
             options={

@@ -1,7 +1,6 @@
 """The admission server. Its URLs hold a secret, so it has no middleware, and nothing here logs a path."""
 
 import base64
-import hmac
 import logging
 import time
 from collections.abc import Callable, Iterable
@@ -12,6 +11,7 @@ from django.db import close_old_connections
 from django.db.models import QuerySet
 from prometheus_client import Counter, Histogram
 
+from clusters import webhook_keys
 from clusters.matching import Json
 from clusters.models import Cluster
 from gpus import catalogue
@@ -86,10 +86,12 @@ def _clusters_named(name: str) -> QuerySet[Cluster]:
 
 
 def _serve(environ: WSGIEnvironment) -> tuple[str, Json]:
-    name, secret, kind = ["", "", "", *environ.get("PATH_INFO", "").split("/")][-3:]
+    name, key, kind = ["", "", "", *environ.get("PATH_INFO", "").split("/")][-3:]
     is_plausible = environ["REQUEST_METHOD"] == "POST" and kind in HANDLERS and name.isprintable()
     cluster = next(iter(_clusters_named(name)), None) if is_plausible else None
-    if cluster is None or not hmac.compare_digest(secret.encode(), cluster.webhook_secret.open().encode()):
+    if cluster is None or not webhook_keys.is_valid(
+        key, cluster.webhook_secret.open(), cluster.oldest_webhook_period
+    ):
         return "404 Not Found", {"message": "Not found."}
     try:
         request = msgspec.json.decode(environ["wsgi.input"].read(MAX_BYTES))["request"]

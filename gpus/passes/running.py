@@ -167,6 +167,7 @@ class _Pass:
         basis = rules, cluster.schedulers, cluster.webhook_url, cluster.username, self.state.installed
         if basis == self.memory.enforced_for:
             return
+        period = enforcement.key_period(cluster)
         objects = (
             enforcement.manifests(cluster, rules.offers.resources, rules.owners) if rules.enforced else []
         )
@@ -178,6 +179,9 @@ class _Pass:
             else:
                 enforcement.uninstall(self.api)
             self.lease.renew(installed=digest)
+            if objects and digest == self.state.installed:
+                # An earlier pass installed this key, so every API server has taken it up by now.
+                enforcement.refuse_keys_before(cluster, period)
         self.memory.enforced_for = *basis[:-1], digest
 
     def _mark_announced(self, workloads: list[Workload]) -> None:

@@ -9,7 +9,7 @@ import pytest
 import yaml
 from django.core.management import CommandError, call_command
 
-from clusters import account, connection, enrolment, names, namespaces
+from clusters import account, connection, enrolment, leases, names, namespaces, webhook_keys
 from clusters import kube as adapter
 from clusters.kube import KubeError
 from clusters.models import Cluster, PassState
@@ -114,7 +114,7 @@ def test_check_says_what_is_wrong_and_how_to_fix_it(cluster, tenant, gpu, kube, 
         "FAILED: east has 1 error",
     ):
         assert words in report
-    assert cluster.webhook_secret.open() not in report
+    assert "/east/***/probe" in report
     assert not kube.list("ValidatingWebhookConfiguration")
 
     kube.patch(
@@ -192,3 +192,28 @@ def test_wait_release_waits_for_an_absent_release_and_succeeds_once_it_is_ready(
 
     assert "is Ready" in run(*wait, "1m")
     arrival.join()
+
+
+def test_the_webhooks_key_changes_each_period_and_the_old_one_works_for_one_more_full_pass(
+    cluster, kube, gpu, monkeypatch
+):
+    def installed_key():
+        leases.request_pass(cluster.pk, full=True)
+        run_pass(cluster)
+        cluster.refresh_from_db()
+        hook = kube.get("MutatingWebhookConfiguration", "gpuplane")["webhooks"][0]
+        return hook["clientConfig"]["url"].split("/")[-2]
+
+    def works(key):
+        return webhook_keys.is_valid(key, cluster.webhook_secret.open(), cluster.oldest_webhook_period)
+
+    offboarding.update(cluster, {"mode": "enforce"}, actor="test")
+    monkeypatch.setattr(webhook_keys, "period_at", lambda now, oldest: 7)
+    old = installed_key()
+    monkeypatch.setattr(webhook_keys, "period_at", lambda now, oldest: 8)
+
+    new = installed_key()
+    assert (new != old, works(old), works(new)) == (True, True, True)
+    assert installed_key() == new
+    assert (works(old), works(new)) == (False, True)
+    offboarding.remove(cluster, actor="test")

@@ -22,6 +22,7 @@ CHART = DEPLOY / "helm" / "gpuplane"
 NAMESPACE = "gpuplane"
 REQUIRED = ["--set=image.repository=registry.example/gpuplane", "--set=existingSecret=gpuplane"]
 EVERYTHING = [*REQUIRED, "--set=ingress.enabled=true,serviceMonitor.enabled=true,url=https://gpu.example.com"]
+EVERYTHING.append("--set=admission.allowedCIDRs={192.0.2.0/28}")
 
 pytestmark = pytest.mark.live
 
@@ -103,6 +104,11 @@ def test_the_chart_installs_in_a_cluster_that_it_can_then_manage(site, helm, mon
         selector = ",".join(map("=".join, service["spec"]["selector"].items()))
         assert len(kube.list("Pod", NAMESPACE, labels=selector)) == replicas["web"]
     assert kube.get("ServiceMonitor", "gpuplane", NAMESPACE)
+    rules = kube.get("NetworkPolicy", "gpuplane-web", NAMESPACE)["spec"]["ingress"]
+    assert {rule["ports"][0]["port"]: rule.get("from") for rule in rules} == {
+        "http": None,
+        "admission": [{"ipBlock": {"cidr": "192.0.2.0/28"}}],
+    }
 
     for kind, scope in (("ClusterRole", None), ("Role", "kube-system")):
         assert (

@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import cached_property
 from typing import NamedTuple
 
-from clusters import kube, names
+from clusters import kube, names, webhook_keys
 from clusters.kube import Kube
 from clusters.matching import Json
 from clusters.models import Cluster
@@ -47,7 +47,7 @@ class Statuses:
             or _words(conditions.get(("Progressing", "False")))
             or ("Progressing", f"{ready} of {pool.replicas} workers are ready.")
         )
-        return Status(current, ready, reason[:100], message)
+        return Status(current, ready, reason[:100], webhook_keys.hidden_in(message))
 
     @cached_property
     def _pending(self) -> dict[tuple[str, str], list[Json]]:

@@ -20,6 +20,8 @@ admission:
   url: ""
   serviceType: ClusterIP
   serviceAnnotations: {}
+  # The addresses that API servers call from. If set, a NetworkPolicy keeps everyone else out. See docs/security.md.
+  allowedCIDRs: []
 
 rbac:
   # Lets gpuplane manage the cluster it runs in, after `gpuplane cluster add NAME --in-cluster`.

@@ -2,12 +2,14 @@
 
 import pytest
 
+from clusters import webhook_keys
 from clusters.kube import Kube
 from clusters.models import Cluster
 from controlplane.sandbox import manifests
 from tests.factories import NamespaceFactory
 from tests.workers.simulation import fresh
 from workers.pods import pools
+from workers.pods.status import Statuses
 
 
 @pytest.fixture
@@ -41,6 +43,16 @@ def test_an_unchanged_deployment_is_not_written_again(sim, pool, monkeypatch):
     sim.wait(1)
 
     assert fresh(pool).reason == ""
+
+
+def test_a_failure_to_reach_the_webhook_is_shown_without_its_key(sim, pool):
+    said = f'Post "https://gpuplane.example/east/{webhook_keys.key_for("secret", 7)}/pods": timed out'
+    failure = {"type": "ReplicaFailure", "status": "True", "reason": "FailedCreate", "message": said}
+    deployment = {"metadata": {"generation": 1}, "status": {"conditions": [failure]}}
+
+    status = Statuses(sim.cluster, api=None).of(pool, deployment)
+
+    assert status.message == 'Post "https://gpuplane.example/east/***/pods": timed out'
 
 
 def test_in_observe_mode_nothing_is_written_and_a_deleted_pool_still_goes(sim, pool, namespace):
