@@ -13,7 +13,7 @@ from benchmarks.sites import DATABASES, Site
 from controlplane.processes.process import stop_all
 from controlplane.sandbox.installation import Installation
 
-FULL_PASSES = 5
+FULL_PASSES = 10
 PAGE_SIZE = 500
 
 
@@ -23,7 +23,8 @@ def run(tenants: int, database: str, count: int) -> Iterator[Figure]:
         small_pages = pages.time_pages(product, hundredth, count)
     with estates.built(tenth, database) as (site, product):
         small_start = median(starts.time_starts(site.kube, count, tenth.tenant(0)))
-        small_pass, _ = full_pass(product, tenth)
+        # Ten times as many, so that both medians span as much of the machine's changing speed.
+        small_pass, _ = full_pass(product, tenth, 10 * FULL_PASSES)
     with estates.built(whole, database) as (site, product):
         name = f"{whole.nodes} nodes, {DATABASES[database]}"
         start = median(starts.time_starts(site.kube, count, whole.tenant(0)))
@@ -31,7 +32,7 @@ def run(tenants: int, database: str, count: int) -> Iterator[Figure]:
         for page, seconds in pages.time_pages(product, whole, count).items():
             yield figures.ratio(f"{name}: {page}", seconds, "at a hundredth", small_pages[page], at_most=3)
         yield memory(name, product)
-        seconds, writes = full_pass(product, whole)
+        seconds, writes = full_pass(product, whole, FULL_PASSES)
         yield Figure(f"{name}: device writes, idle", str(writes), "", "none", not writes)
         yield figures.ratio(f"{name}: full pass", seconds, "at a tenth", small_pass, at_most=12)
         stop_all(product.roles)
@@ -46,11 +47,11 @@ def memory(name: str, product: Installation) -> Figure:
     return Figure(f"{name}: peak memory", measured, "", "under 1024 MiB each", peaks[largest] < 1024)
 
 
-def full_pass(product: Installation, estate: Estate) -> tuple[float, int]:
+def full_pass(product: Installation, estate: Estate, count: int) -> tuple[float, int]:
     """The median seconds of a full pass when nothing has changed, and how many device writes they all made."""
     figures.progress("timing full passes")
     product.processes["placement"].stop()
-    result = estates.inside(product, "time_full_passes", FULL_PASSES)
+    result = estates.inside(product, "time_full_passes", count)
     if result["devices"] != estate.pods + estate.holds:
         raise RuntimeError(f"There are {result['devices']} devices, not {estate.pods + estate.holds}.")
     return median(result["seconds"]), result["device_writes"]

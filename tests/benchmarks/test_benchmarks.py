@@ -60,7 +60,7 @@ def test_every_measurement_runs_on_a_hoster_with_one_tenant():
         assert len(starts.time_starts(site.kube, 2, estate.tenant(0))) == 2
         assert len(pages.time_pages(product, estate, count=1)) == 5
         assert scale.memory("Toy", product).measured.split()[1] == "MiB"
-        _, device_writes = scale.full_pass(product, estate)
+        _, device_writes = scale.full_pass(product, estate, 2)
         assert device_writes == 0
         assert scale.listing(site) > 0
 
