@@ -55,7 +55,7 @@ def lock(cluster_id: UUID) -> None:
 
 @compiled
 def _lock_row(cluster_id: UUID) -> QuerySet[Cluster]:
-    return Cluster.objects.select_for_update(no_key=True).filter(pk=cluster_id).only("pk")
+    return Cluster.objects.select_for_update(no_key=True).filter(pk=cluster_id).only("pk").order_by()
 
 
 def lock_all() -> None:

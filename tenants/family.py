@@ -39,7 +39,7 @@ def lock(tenant_id: UUID) -> list[Tenant]:
 
 @compiled
 def _lock_if_root(tenant_id: UUID) -> QuerySet[Tenant]:
-    return Tenant.objects.select_for_update(no_key=True).filter(pk=tenant_id, parent=None)
+    return Tenant.objects.select_for_update(no_key=True).filter(pk=tenant_id, parent=None).order_by()
 
 
 def lock_all() -> None:

@@ -1,5 +1,6 @@
 """What admitting a pod and admitting a VMI have in common."""
 
+from collections.abc import Iterable
 from uuid import UUID
 
 from django.db import transaction
@@ -53,11 +54,10 @@ def _predecessors(
     cluster: Cluster, workload: Runnable, grant: Grant, named: bool, *, holders_too: bool
 ) -> tuple[list[UUID], bool]:
     """Which workloads in its way have ended though no pass has seen it, and whether its name is still taken."""
-    namesakes = (
-        _seen_as(cluster.pk, attaching.kind_of(workload), workload.namespace, workload.name) if named else []
-    )
+    called = attaching.kind_of(workload), workload.namespace, workload.name
+    namesakes = _seen(cluster, _called(*called)) if named else []
     holders = [hold.next_attachment_id or hold.attachment_id for hold in grant.held] if holders_too else []
-    holding = _seen(cluster.pk).filter(pk__in=[pk for pk in holders if pk]) if any(holders) else []
+    holding = _seen(cluster, Attachment.objects.filter(pk__in=holders)) if any(holders) else []
     ended = []
     for earlier in dict.fromkeys([*namesakes, *holding]):
         is_namesake = earlier in namesakes
@@ -74,13 +74,16 @@ def _predecessors(
     return ended, False
 
 
-def _seen(cluster_id: UUID) -> QuerySet[Attachment]:
-    return Attachment.objects.filter(cluster=cluster_id, ended=False).exclude(uid="")
+def _seen(cluster: Cluster, attachments: Iterable[Attachment]) -> list[Attachment]:
+    # Not in SQL: while its statistics lag behind a burst, PostgreSQL would go through all of the cluster's rows.
+    return [
+        found for found in attachments if found.cluster_id == cluster.pk and found.uid and not found.ended
+    ]
 
 
 @compiled
-def _seen_as(cluster_id: UUID, kind: str, namespace: str, name: str) -> QuerySet[Attachment]:
-    return _seen(cluster_id).filter(kind=kind, namespace=namespace, name=name)
+def _called(kind: str, namespace: str, name: str) -> QuerySet[Attachment]:
+    return Attachment.objects.filter(kind=kind, namespace=namespace, name=name)
 
 
 def _live(cluster: Cluster, attachment: Attachment) -> Runnable | None:

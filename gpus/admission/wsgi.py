@@ -82,7 +82,7 @@ def respond(cluster: Cluster, kind: str, request: Json) -> Json:
 
 @compiled
 def _clusters_named(name: str) -> QuerySet[Cluster]:
-    return Cluster.objects.filter(name=name)
+    return Cluster.objects.filter(name=name).defer("credentials").order_by()
 
 
 def _serve(environ: WSGIEnvironment) -> tuple[str, Json]:

@@ -1,6 +1,6 @@
 import pytest
 
-from clusters import names
+from clusters import enrolment, names
 from controlplane.sandbox import manifests
 from gpus import claims, tenancy
 from gpus.catalogue import offer_of
@@ -91,6 +91,17 @@ def test_a_second_call_for_the_same_pod_replaces_the_first(world, gpu):
 
     assert again["metadata"]["annotations"][names.ATTACHMENT] == str(Attachment.objects.get().pk)
     assert (len(again["spec"]["schedulingGates"]), len(again["spec"]["tolerations"])) == (1, 1)
+
+
+def test_a_pod_of_the_same_name_in_another_cluster_is_not_in_the_way(world, gpu):
+    west = enrolment.add("west", mode="enforce", actor=ACTOR)
+    theirs = {"tenant": world.tenant, "kind": "Pod", "namespace": "acme", "name": "job", "uid": "theirs"}
+    Attachment.objects.create(cluster=west, **theirs)
+
+    world.admit(pod("job", {gpu: 1}))
+
+    assert len(world.on_demand()) == 1
+    assert not Attachment.objects.get(cluster=west).ended
 
 
 def test_a_controllers_pod_waits_for_a_full_quota_claiming_nothing_and_starts_when_there_is_room(world, gpu):
