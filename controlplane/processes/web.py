@@ -74,6 +74,7 @@ def admission_server() -> Server:
         "admission",
         import_string("gpus.admission.wsgi.application"),
         bind=bind_text(settings.GPUPLANE_ADMISSION_BIND),
+        worker_class="controlplane.processes.tls_worker.TlsWorker",
         # Naming a file turns TLS on. It is never read: the certificate comes from the database.
         certfile=os.devnull,
         ssl_context=lambda _config, _default: serving_context(),
