@@ -17,6 +17,8 @@ NAME = "gpuplane-agent"
 NAMESPACE = "kube-system"
 TOKEN_WAIT_SECONDS = 30
 
+_ACCOUNT_NAME = "kubernetes.io/service-account.name"
+_ACCOUNT_UID = "kubernetes.io/service-account.uid"
 _RBAC = "rbac.authorization.k8s.io"
 CLUSTER_ROLES = Resource(f"{_RBAC}/v1", "clusterroles")
 _ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "selfsubjectaccessreviews")
@@ -34,14 +36,12 @@ def create(operator: Kube) -> Credentials:
     uid = operator.apply(role | {"metadata": metadata, "rules": rules()["cluster"]})["metadata"]["uid"]
     owned = metadata | {"ownerReferences": [role | {"name": NAME, "uid": uid}]}
     local = owned | {"namespace": NAMESPACE}
-    token_metadata = local | {"annotations": {"kubernetes.io/service-account.name": NAME}}
+    account = {"apiVersion": "v1", "kind": "ServiceAccount", "automountServiceAccountToken": False}
+    account_uid = operator.apply(account | {"metadata": local})["metadata"]["uid"]
+    _delete_token_of_another(operator, account_uid)
+    # Without the UID, a controller with a stale cache makes the token for an earlier account of this name.
+    token_metadata = local | {"annotations": {_ACCOUNT_NAME: NAME, _ACCOUNT_UID: account_uid}}
     for obj in (
-        {
-            "apiVersion": "v1",
-            "kind": "ServiceAccount",
-            "metadata": local,
-            "automountServiceAccountToken": False,
-        },
         {"apiVersion": f"{_RBAC}/v1", "kind": "Role", "metadata": local, "rules": rules()[NAMESPACE]},
         _binding("ClusterRole", owned),
         _binding("Role", local),
@@ -98,6 +98,13 @@ def _binding(role_kind: str, metadata: Json) -> Json:
         "roleRef": {"apiGroup": _RBAC, "kind": role_kind, "name": NAME},
         "subjects": [{"kind": "ServiceAccount", "name": NAME, "namespace": NAMESPACE}],
     }
+
+
+def _delete_token_of_another(operator: Kube, account_uid: str) -> None:
+    """Just after a removal, the token of the account that went may still be there."""
+    secret = operator.find(kube.SECRETS, NAME, NAMESPACE)
+    if secret and dig(secret, "metadata", "annotations", _ACCOUNT_UID) != account_uid:
+        operator.delete(kube.SECRETS, NAME, NAMESPACE)
 
 
 def _wait_for_token(operator: Kube) -> str:

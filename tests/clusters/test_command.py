@@ -9,7 +9,7 @@ import pytest
 import yaml
 from django.core.management import CommandError, call_command
 
-from clusters import account, connection, enrolment, leases, names, namespaces, webhook_keys
+from clusters import account, connection, enrolment, kubeconfig, leases, names, namespaces, webhook_keys
 from clusters import kube as adapter
 from clusters.kube import KubeError
 from clusters.models import Cluster, PassState
@@ -53,6 +53,30 @@ def tenant(cluster, namespace):
     tenant = tenancy.create_tenant(name="acme", actor="test")
     namespaces.assign(tenant, cluster, namespace, actor="test")
     return tenant
+
+
+def test_add_takes_no_token_that_outlived_its_account(cluster, control_plane, kube):
+    def token_secret():
+        return kube.get("Secret", account.NAME, account.NAMESPACE)
+
+    def start_controllers_once_replaced():
+        try:
+            wait_for(lambda: (token_secret() or old)["metadata"]["uid"] != old["metadata"]["uid"])
+        finally:
+            controllers.start()
+
+    old, controllers = token_secret(), control_plane.processes["controller-manager"]
+    controllers.stop()
+    kube.delete(kube.get("ServiceAccount", account.NAME, account.NAMESPACE))
+    starter = threading.Thread(target=start_controllers_once_replaced)
+    starter.start()
+
+    with kubeconfig.from_file(str(control_plane.kubeconfig)) as operator:
+        credentials = account.create(operator)
+    starter.join()
+
+    assert credentials.token != connection.credentials_of(cluster).token
+    assert account.username(credentials.connect()).endswith(account.NAME)
 
 
 def test_add_runs_an_exec_plugin_and_stores_only_the_service_accounts_credentials(
