@@ -9,6 +9,12 @@ import yaml
 
 from clusters import kube
 from clusters.kube import Kube, Resource
+from clusters.kube.resources import (
+    COSCHEDULING_POD_GROUPS,
+    KAI_POD_GROUPS,
+    KUBERNETES_POD_GROUPS,
+    VOLCANO_POD_GROUPS,
+)
 from clusters.objects import Json
 
 _ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "selfsubjectaccessreviews")
@@ -67,7 +73,13 @@ BIND_PODS = AddedRight(
     ("create",),
     "binding",
 )
-ADDED = (INSTANCETYPES, CSI, BIND_PODS)
+POD_GROUPS = AddedRight(
+    "pod-groups",
+    "read podgroups",
+    "pods whose group's size is in a PodGroup start one by one",
+    (VOLCANO_POD_GROUPS, COSCHEDULING_POD_GROUPS, KAI_POD_GROUPS, KUBERNETES_POD_GROUPS),
+)
+ADDED = (INSTANCETYPES, CSI, BIND_PODS, POD_GROUPS)
 
 
 def rules() -> dict[str, list[Json]]:

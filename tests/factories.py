@@ -182,6 +182,21 @@ class AttachmentFactory(DjangoModelFactory):
     uid = numbered("uid")
 
 
+class ReservationFactory(DjangoModelFactory):
+    """Pending and without dates, and with none of its holds."""
+
+    class Meta:
+        model = models.Reservation
+
+    tenant = SubFactory(TenantFactory)
+    cluster = SubFactory(ClusterFactory)
+    gpu_class = SubFactory(GPUClassFactory)
+    name = numbered("reservation")
+    namespace = SelfAttribute("tenant.name")
+    nodes = 1
+    gpus_per_node = 8
+
+
 class DeviceFactory(DjangoModelFactory):
     """A Pending hold, unless it is `bound=True` or `attached=True` (to a VMI)."""
 

@@ -5,7 +5,9 @@ The objects refer to each other, so that a pod or guest of theirs draws on all t
 
 import json
 
+from clusters.mirror import kind_of
 from clusters.objects import facts, names
+from clusters.objects.facts.groups import POD_GROUPS, KubernetesPodGroup
 from controlplane.sandbox import manifests
 
 POD_GPU, VM_GPU = "example.com/card", "example.com/guest-card"
@@ -73,6 +75,7 @@ def placement():
 def new_pod():
     volumes = [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in ("bound", "unbound")]
     annotations = {names.GPUS: "card=1", names.DEVICES: "", names.ATTACHMENT: "", names.SPREAD: "{}"}
+    annotations |= {names.GROUP: "odd", names.GROUP_SIZE: "1", names.SAME_FABRIC: "false"}
     labels = {"app": "odd", names.WORKER_POOL: "pool"}
     pod = manifests.pod(
         "pod", "acme", {POD_GPU: 1}, annotations=annotations, labels=labels, volumes=volumes, **placement()
@@ -206,7 +209,17 @@ def surroundings():
         (facts.KubeVirt, manifests.kubevirt([VM_GPU])),
         (facts.Instancetype, own),
         (facts.ClusterInstancetype, manifests.instancetype("shared", {VM_GPU: 1})),
+        *((kind, pod_group(kind, "train", "acme", 2)) for kind in POD_GROUPS.values()),
     ]
+
+
+def pod_group(kind, name, namespace, size):
+    spec = (
+        {"schedulingPolicy": {"gang": {"minCount": size}}}
+        if kind is KubernetesPodGroup
+        else {"minMember": size}
+    )
+    return manifests.manifest(kind_of(kind).resource.api_version, "PodGroup", name, namespace, spec=spec)
 
 
 def paths(value, path=()):

@@ -24,10 +24,10 @@ from clusters.models import PassState
 from clusters.objects import facts, names, reading
 from controlplane.sandbox import manifests
 from gpus.admission import enforcement, wsgi
-from gpus.allocation import devices, quotas
+from gpus.allocation import devices, loading, quotas
 from gpus.inventory import classes
 from gpus.models import GPUDevice, Workload
-from gpus.passes import committing, loading, running
+from gpus.passes import committing, running
 from gpus.planner.state.plan import Plan
 from tenants import records, tenancy
 from tests.world_api import WorldApi

@@ -112,6 +112,14 @@ class Kube:
         except NotFound:
             return
 
+    def stop(self, name: str, namespace: str, uid: str, grace_seconds: int) -> None:
+        """Deletes a pod with this grace, whatever its own or a disruption budget says. It shortens one that runs."""
+        options = {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_seconds}
+        try:
+            self.request("DELETE", PODS.path(name, namespace), options)
+        except (NotFound, Conflicting):
+            return
+
     def evict(self, name: str, namespace: str, uid: str) -> None:
         """Raises a KubeError with status 429 while a disruption budget forbids it."""
         eviction = {

@@ -43,6 +43,10 @@ CSI_NODES = Resource("storage.k8s.io/v1", "csinodes")
 CSI_DRIVERS = Resource("storage.k8s.io/v1", "csidrivers")
 CSI_CAPACITIES = Resource("storage.k8s.io/v1", "csistoragecapacities")
 VOLUME_ATTACHMENTS = Resource("storage.k8s.io/v1", "volumeattachments")
+VOLCANO_POD_GROUPS = Resource("scheduling.volcano.sh/v1beta1", "podgroups")
+COSCHEDULING_POD_GROUPS = Resource("scheduling.x-k8s.io/v1alpha1", "podgroups")
+KAI_POD_GROUPS = Resource("scheduling.run.ai/v2alpha2", "podgroups")
+KUBERNETES_POD_GROUPS = Resource("scheduling.k8s.io/v1alpha2", "podgroups")
 
 
 def resource_of(obj: Json) -> Resource:

@@ -1,7 +1,9 @@
 from dataclasses import dataclass
 
 from clusters import kube
+from clusters.kube import resources
 from clusters.objects import facts
+from clusters.objects.facts import groups
 
 
 @dataclass(frozen=True)
@@ -10,10 +12,12 @@ class Kind:
     facts: type[facts.Facts]
     # It is no error if the cluster doesn't serve it, as one without KubeVirt doesn't, or doesn't let us read it.
     optional: bool = False
+    # For kinds that share a plural.
+    alias: str = ""
 
     @property
     def name(self) -> str:
-        return self.resource.plural
+        return self.alias or self.resource.plural
 
 
 KINDS = (
@@ -29,6 +33,15 @@ KINDS = (
     Kind(kube.KUBEVIRTS, facts.KubeVirt, optional=True),
     Kind(kube.INSTANCETYPES, facts.Instancetype, optional=True),
     Kind(kube.CLUSTER_INSTANCETYPES, facts.ClusterInstancetype, optional=True),
+    Kind(resources.VOLCANO_POD_GROUPS, groups.VolcanoPodGroup, optional=True, alias="volcano-podgroups"),
+    Kind(
+        resources.COSCHEDULING_POD_GROUPS,
+        groups.CoschedulingPodGroup,
+        optional=True,
+        alias="cosched-podgroups",
+    ),
+    Kind(resources.KAI_POD_GROUPS, groups.KaiPodGroup, optional=True, alias="kai-podgroups"),
+    Kind(resources.KUBERNETES_POD_GROUPS, groups.KubernetesPodGroup, optional=True),
     Kind(kube.VMS, facts.Vm, optional=True),
     Kind(kube.VMIS, facts.Vmi, optional=True),
     Kind(kube.PODS, facts.Pod),

@@ -6,6 +6,9 @@ ATTACHMENT = "gpuplane.io/attachment"
 GATE = "gpuplane.io/placement"
 SPREAD = "gpuplane.io/spread"
 WORKER_POOL = "gpuplane.io/worker-pool"
+GROUP = "gpuplane.io/group"
+GROUP_SIZE = "gpuplane.io/group-size"
+SAME_FABRIC = "gpuplane.io/same-fabric"
 MANAGED_BY = {"app.kubernetes.io/managed-by": "gpuplane"}
 
 POD = "Pod"

@@ -8,6 +8,7 @@ from gpus.api.incidents import Incidents
 from gpus.api.nodes import Nodes
 from gpus.api.prices import Prices
 from gpus.api.quotas import Quotas
+from gpus.api.reservations import Reservations
 from gpus.api.usage import Usage
 from gpus.api.workloads import Workloads
 from tenants.api.events import Events
@@ -26,6 +27,7 @@ ROUTES = {
     "tokens": Tokens,
     "gpu-classes": GPUClasses,
     "gpu-devices": Devices,
+    "reservations": Reservations,
     "workloads": Workloads,
     "quotas": Quotas,
     "prices": Prices,

@@ -5,6 +5,7 @@ It never writes a Node. The annotations below steer it; a VM's template passes t
 
 import sys
 import threading
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NoReturn
@@ -15,6 +16,8 @@ from controlplane.sandbox.kube import STRATEGIC_PATCH, Json, Kube
 
 # While present, a deleted pod stays Terminating.
 LINGER = "sandbox.gpuplane.io/linger"
+# A deleted pod stays Terminating until its grace is over.
+IGNORE_SIGTERM = "sandbox.gpuplane.io/ignore-sigterm"
 # While present, a bound pod stays Pending.
 STALL = "sandbox.gpuplane.io/stall"
 # The pod ends with this code: at once, or after RUN_SECONDS.
@@ -87,7 +90,9 @@ def needs_attention(pod: Json) -> bool:
     if pod["status"]["phase"] == "Pending":
         is_backing_off = pod_faults.failed_pull(pod).get("reason") == pod_faults.PULL_BACKOFF
         return STALL not in notes and not is_ending(pod) and not (FAIL_PULL in notes and is_backing_off)
-    return not is_final(pod) and (EXIT_CODE in notes or RUN_SECONDS in notes)
+    return not is_final(pod) and (
+        EXIT_CODE in notes or RUN_SECONDS in notes or "activeDeadlineSeconds" in pod["spec"]
+    )
 
 
 class Kubelet:
@@ -119,13 +124,18 @@ class Kubelet:
             return
         notes = pod["metadata"].get("annotations", {})
         if is_ending(pod) and LINGER not in notes:
-            self.remove(pod)
+            if IGNORE_SIGTERM in notes and (remaining := grace_left(pod)) > 0:
+                self.controller.look_again((namespace, name), remaining)
+            else:
+                self.remove(pod)
         elif pod["status"]["phase"] == "Pending":
             self.admit(pod)
-        elif (remaining := int(notes.get(RUN_SECONDS, 0)) - seconds_running(pod)) > 0:
-            self.controller.look_again((namespace, name), remaining)
         else:
-            self.report(pod, int(notes.get(EXIT_CODE, 0)))
+            seconds, exit_code = min(endings_of(pod))
+            if (remaining := seconds - seconds_running(pod)) > 0:
+                self.controller.look_again((namespace, name), remaining)
+            else:
+                self.report(pod, exit_code)
 
     def admit(self, pod: Json) -> None:
         """Like a real kubelet, it judges a pod only when it first sees it."""
@@ -174,6 +184,19 @@ class Kubelet:
         elif not is_final(pod):
             self.report(pod, ENDED_BY_SIGTERM)
         self.kube.delete(pod, gracePeriodSeconds=0, preconditions={"uid": pod["metadata"]["uid"]})
+
+
+def endings_of(pod: Json) -> Iterator[tuple[int, int]]:
+    """After how many seconds it would end, and with which code."""
+    notes = pod["metadata"].get("annotations", {})
+    if EXIT_CODE in notes or RUN_SECONDS in notes:
+        yield int(notes.get(RUN_SECONDS, 0)), int(notes.get(EXIT_CODE, 0))
+    if deadline := pod["spec"].get("activeDeadlineSeconds"):
+        yield deadline, ENDED_BY_SIGTERM
+
+
+def grace_left(pod: Json) -> float:
+    return (datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]) - datetime.now(UTC)).total_seconds()
 
 
 def seconds_running(pod: Json) -> float:

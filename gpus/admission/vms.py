@@ -57,9 +57,11 @@ def admit_vm(review: Review) -> None:
     review.warnings += [
         f"It can't start until the device {name} is ordered." for name in named if name not in known
     ]
-    options = grants.options_of(
-        cluster, vm, offers, tenant_id, own := grants.holds_of(cluster, vm, tenant_id)
+    own, shared = (
+        grants.holds_of(cluster, vm, tenant_id),
+        grants.shared_classes(cluster, vm, tenant_id, offers),
     )
+    options = grants.options_of(cluster, vm, offers, tenant_id, own, shared)
     # A cap is for all of its GPUs together, named devices included.
     held: Counter[Offer] = Counter()
     for hold in own.named:
@@ -68,9 +70,12 @@ def admit_vm(review: Review) -> None:
         grants.refuse_excess(vm, options[0] + held)
     if keeps_gpus:
         return
-    grants.check_classes(cluster, vm, offers, options[0], new=options[0])
+    grants.check_classes(cluster, vm, offers, options[0], new=options[0].keys() - shared)
     writes = [
-        (wanted, partial(claims.declare_vm, tenant_id, cluster.pk, vm, wanted, _covered(wanted, own)))
+        (
+            wanted,
+            partial(claims.declare_vm, tenant_id, cluster.pk, vm, wanted, _covered(wanted, own) + shared),
+        )
         for wanted in options
     ]
     with transaction.atomic():

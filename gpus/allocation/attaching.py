@@ -19,7 +19,7 @@ from core.compiled_queries import compiled
 from core.errors import Conflict
 from gpus.allocation import class_changes, entitlement, grants, ledger, quotas
 from gpus.allocation.grants import Grant
-from gpus.domain import asks, transitions
+from gpus.domain import asks, firm_ends, groups, transitions
 from gpus.domain.ledger_rows import Device, on_demand_name
 from gpus.domain.phases import DeviceType
 from gpus.domain.reasons import Reason
@@ -27,6 +27,7 @@ from gpus.domain.transitions import When
 from gpus.domain.wording import gpus
 from gpus.models import Attachment, Claim, GPUDevice
 from tenants import family
+from tenants.models import Tenant
 
 # Refusals whose cause passes with time. A workload that a controller owns waits at the gate in place of them.
 PASSING = (Reason.DEVICE_IN_USE.code, Reason.QUOTA_EXCEEDED.code, Reason.POOL_AT_LIMIT.code)
@@ -59,7 +60,7 @@ def attach(
 def _attach(cluster: Cluster, workload: Runnable, grant: Grant, seen: bool, ended: Collection[UUID]) -> UUID:
     lineage = family.lock(grant.tenant_id)
     entitlement.refuse_unless_allowed(lineage, grant.counts)
-    entitlement.refuse_unless_offered(lineage, cluster.pk, grant.on_demand)
+    entitlement.refuse_unless_offered(lineage, cluster.pk, grant.on_demand.keys() - grant.shared)
     with ledger.editing(cluster.pk, nudge=False) as edit:
         attachment = Attachment(
             cluster=cluster,
@@ -78,9 +79,9 @@ def _attach(cluster: Cluster, workload: Runnable, grant: Grant, seen: bool, ende
             device for earlier in retried for device in earlier.devices.filter(type=DeviceType.ON_DEMAND)
         ]
         devices = [_on_demand(attachment, offer.id, count) for offer, count in grant.on_demand.items()]
-        quotas.check(
-            lineage, [*(quotas.line_of(device, -1) for device in freed), *map(quotas.line_of, devices)]
-        )
+        is_provisional = grant.is_provisional or not _fits_quotas(lineage, workload, freed, devices)
+        for device in devices:
+            device.provisional, device.group = is_provisional, groups.key_of(workload)
         for earlier in retried:
             detach(edit, earlier)
         edit.add(attachment)
@@ -90,6 +91,21 @@ def _attach(cluster: Cluster, workload: Runnable, grant: Grant, seen: bool, ende
             _refuse_beyond_pool(attachment, device)
             edit.add(device)
     return attachment.pk
+
+
+def _fits_quotas(
+    lineage: list[Tenant], workload: Runnable, freed: list[GPUDevice], new: list[GPUDevice]
+) -> bool:
+    """False if they fit only by ending before a booking starts, which depends on when they do. Otherwise it refuses."""
+    lines = [*(quotas.line_of(device, -1) for device in freed), *map(quotas.line_of, new)]
+    try:
+        quotas.check(lineage, lines)
+    except Conflict:
+        if not (end := firm_ends.of_workload(workload, timezone.now(), ledger.clearing())):
+            raise
+        quotas.check(lineage, [line._replace(ends_at=end) if line.gpus > 0 else line for line in lines])
+        return False
+    return True
 
 
 def detach(edit: ledger.Edit, attachment: Attachment) -> list[GPUDevice]:

@@ -1,10 +1,12 @@
 """Giving a workload another class of its resource name, as far as its tenant's quotas and rights allow."""
 
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from typing import NamedTuple, TypeVar
 from uuid import UUID
 
 from django.db import transaction
+from django.db.models import Q
 
 from clusters.models import ClassFallback, Cluster
 from clusters.objects import names
@@ -16,6 +18,7 @@ from gpus.domain.offers import Offer, refuse_if_deleted
 from gpus.domain.phases import DeviceType, Phase
 from gpus.domain.quota_arithmetic import Line
 from gpus.domain.reasons import Reason
+from gpus.domain.timelines import NEVER
 from gpus.domain.wording import gpus
 from gpus.models import Claim, GPUClass, GPUDevice
 from tenants import events, family
@@ -62,7 +65,7 @@ def is_out_of_reach(tenant_id: UUID, counts: Mapping[Offer, int]) -> bool:
 
 @transaction.atomic
 def switch(cluster_id: UUID, *wanted: ledger_rows.Device) -> None:
-    """Gives one tenant's on-demand devices the classes that they ask for, and leaves them Pending.
+    """Gives one tenant's on-demand devices the classes that they ask for, counted in its quotas and Pending.
 
     The quotas are checked for all together, so two can trade places. One that has its pod by now stays as it is.
     """
@@ -83,29 +86,45 @@ class _Change(NamedTuple):
     gpu_class: GPUClass
     # A VM's claim goes with its start, or a quota for all classes would count both.
     claim: Claim | None
+    ends_by: datetime | None
 
     @classmethod
     def of(cls, wanted: ledger_rows.Device) -> "_Change | None":
-        unstarted = {"type": DeviceType.ON_DEMAND, "attachment__pod_uid": "", "attachment__started_at": None}
-        devices = GPUDevice.objects.filter(pk=wanted.id, **unstarted).exclude(gpu_class=wanted.gpu_class_id)
-        device = devices.select_related("attachment").first()
+        unstarted = {"type": DeviceType.ON_DEMAND, "attachment__pod_uid": ""}
+        is_new = Q(provisional=True) | (Q(attachment__started_at=None) & ~Q(gpu_class=wanted.gpu_class_id))
+        device = (
+            GPUDevice.objects.filter(is_new, pk=wanted.id, **unstarted).select_related("attachment").first()
+        )
         gpu_class = GPUClass.objects.filter(pk=wanted.gpu_class_id).first()
         if not (device and device.attachment and gpu_class):
             return None
         of_owner = Claim.objects.filter(cluster=device.cluster_id, owner=device.attachment.claim_owner)
         claims = {claim.gpu_class_id: claim for claim in of_owner}
         has_claim_to_move = device.attachment.kind == names.VMI and gpu_class.pk not in claims
-        return cls(device, gpu_class, claims.get(device.gpu_class_id) if has_claim_to_move else None)
+        return cls(
+            device, gpu_class, claims.get(device.gpu_class_id) if has_claim_to_move else None, wanted.ends_by
+        )
 
     def lines(self) -> list[Line]:
-        old = [quotas.line_of(self.device)]
-        if claim := self.claim:
-            old.append(old[0]._replace(kind="claim", gpus=claim.count, start=None))
-        freed = [line._replace(gpus=-line.gpus) for line in old]
-        return [*freed, *(line._replace(gpu_class_id=self.gpu_class.pk) for line in old)]
+        old = quotas.line_of(self.device, -1)
+        new = old._replace(
+            gpu_class_id=self.gpu_class.pk, gpus=self.device.count, ends_at=self.ends_by or NEVER
+        )
+        if not (claim := self.claim):
+            return [old, new]
+        declared = Line("claim", *old[1:4], claim.count, old.owner)
+        return [
+            old,
+            new,
+            declared._replace(gpus=-claim.count),
+            declared._replace(gpu_class_id=new.gpu_class_id),
+        ]
 
     def write(self, edit: ledger.Edit) -> None:
-        device, gpu_class, claim = self
+        device, gpu_class, claim, ends_by = self
+        edit.change(device, provisional=False, ends_by=ends_by)
+        if gpu_class.pk == device.gpu_class_id:
+            return
         if claim:
             claim_id = ledger_rows.derived_id(claim.cluster_id, "claim", claim.owner, gpu_class.pk)
             where = {"tenant_id": claim.tenant_id, "cluster_id": claim.cluster_id, "gpu_class": gpu_class}

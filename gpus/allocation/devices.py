@@ -15,20 +15,17 @@ from clusters.models import Cluster
 from clusters.objects import names
 from core.errors import Conflict, Invalid
 from core.fields import refuse_past
-from gpus.allocation import attaching, entitlement, ledger, quotas
-from gpus.domain import holds, offers, transitions
-from gpus.domain.keys import held_vm_key
+from gpus.allocation import attaching, entitlement, extensions, ledger, quotas
+from gpus.domain import firm_ends, holds, offers, transitions
 from gpus.domain.node_health import Health
-from gpus.domain.phases import ANYWHERE, DeviceType, Phase
-from gpus.domain.quota_arithmetic import Line
-from gpus.domain.reasons import NOT_ENFORCED, Reason, Wait
+from gpus.domain.phases import ANYWHERE, DeviceType, OnExpiry, Phase
+from gpus.domain.reasons import NOT_ENFORCED, QUEUED, Reason
+from gpus.domain.timelines import NEVER
 from gpus.domain.transitions import When
 from gpus.domain.wording import gpus
 from gpus.models import ForcedRelease, GPUClass, GPUDevice, Node
 from tenants import events, family, records
 from tenants.models import Tenant
-
-QUEUED = Wait(Reason.QUEUED, "It waits for the next pass to choose a node.")
 
 
 @transaction.atomic
@@ -42,23 +39,28 @@ def order(
     actor: str,
     expires_at: datetime | None = None,
     for_vm: str = "",
+    for_namespace: str = "",
+    overflow: bool = True,
+    on_expiry: str = OnExpiry.WAIT,
 ) -> GPUDevice:
     """`for_vm` is "namespace/name". Lack of capacity is never a refusal: the order waits."""
     refuse_past(expires_at)
+    _refuse_overflow_unless_shared(overflow, for_namespace)
+    if for_vm and for_namespace:
+        raise Invalid("for_namespace", "A hold is for one VM or for a namespace, not for both.")
     lineage = family.lock(tenant.pk)
     with ledger.editing(cluster.pk) as edit:
-        current = GPUClass.objects.filter(pk=gpu_class.pk, deleted_at=None).first()
-        if current is None:
-            raise Invalid("gpu_class", offers.deleted(gpu_class.offer).message, Reason.CLASS_DELETED.code)
+        current = entitlement.on_offer(lineage, cluster.pk, gpu_class)
         offer = current.offer
-        entitlement.refuse_unless_offered(lineage, cluster.pk, [offer])
-        offer.refuse_above_max_count(count, "count")
+        if for_namespace:
+            refuse_foreign_namespace(tenant, cluster, for_namespace, "for_namespace")
+        else:
+            offer.refuse_above_max_count(count, "count")
         if for_vm:
             _check_vm(tenant, cluster, offer, for_vm)
             _refuse_too_many_for_vm(tenant.pk, cluster.pk, offer, for_vm, count, "count")
         entitlement.refuse_unless_allowed(lineage, [offer])
         _refuse_taken(tenant.pk, name)
-        quotas.check(lineage, [Line("held", tenant.pk, cluster.pk, offer.id, count, held_vm_key(for_vm))])
         wait = QUEUED if cluster.is_enforced else NOT_ENFORCED
         device = GPUDevice(
             tenant=tenant,
@@ -68,25 +70,46 @@ def order(
             count=count,
             expires_at=expires_at,
             for_vm=for_vm,
+            for_namespace=for_namespace,
+            overflow=overflow,
+            on_expiry=on_expiry,
             reason=wait.reason,
             message=wait.message,
         )
+        quotas.check(lineage, [quotas.line_of(device)])
         records.create(device, actor=actor, message=f"Ordered {gpus(count, offer.name)} in {cluster}.")
         edit.touch(GPUDevice, [device.pk])
     return device
 
 
+@transaction.atomic
 def update(device: GPUDevice, values: dict[str, Any], *, actor: str) -> GPUDevice:
-    """Only the expiry can change."""
+    """Only the expiry, what happens then, and a shared hold's overflow can change."""
+    lineage = family.lock(device.tenant_id)
     with ledger.editing(device.cluster_id) as edit:
         device = _current(device)
-        fixed = ("name", "tenant", "cluster", "gpu_class", "count", "for_vm")
+        fixed = ("name", "tenant", "cluster", "gpu_class", "count", "for_vm", "for_namespace")
         if changes := records.differences(device, values, fixed=fixed):
             _refuse_unless_held(device)
+            _refuse_if_reserved(device)
             refuse_past(changes.get("expires_at"))
+            _refuse_overflow_unless_shared(changes.get("overflow", True), device.for_namespace)
+            _check_later_end(edit, lineage, device, changes)
             records.update(device, changes, actor=actor)
             edit.touch(GPUDevice, [device.pk])
     return device
+
+
+def _check_later_end(
+    edit: ledger.Edit, lineage: list[Tenant], device: GPUDevice, changes: dict[str, Any]
+) -> None:
+    """A firm end is what bookings, and the tenant's quota for its own, were granted on."""
+    changed = replace(device.as_plain(), **changes)
+    old, new = (firm_ends.of_device(each, ledger.clearing()) for each in (device.as_plain(), changed))
+    if old and old < (new or NEVER):
+        quotas.check(lineage, [quotas.line_of(device)._replace(begins_at=old, ends_at=new or NEVER)])
+        attr = "expires_at" if "expires_at" in changes else "on_expiry"
+        extensions.refuse_if_booked(edit, device.cluster, [device.node], [changed], attr)
 
 
 def release(device: GPUDevice, *, actor: str, why: str = "Released.", force: bool = False) -> None:
@@ -97,23 +120,33 @@ def release(device: GPUDevice, *, actor: str, why: str = "Released.", force: boo
     with ledger.editing(device.cluster_id) as edit:
         if (current := GPUDevice.objects.filter(pk=device.pk).first()) is None:
             return
+        _refuse_if_reserved(current)
         if force:
             forget(edit, current, actor=actor)
         elif current.type == DeviceType.ON_DEMAND:
             raise Conflict(
                 "in_use", f"This device ends with its workload. Stop {current.attachment} instead."
             )
-        elif (user := current.attachment) is None:
-            _delete(edit, current, why, actor)
-        elif current.released_at is None:
-            edit.change(current, released_at=timezone.now())
-            stays = holds.outlasts_release(current.as_plain(), user.as_plain())
+        else:
+            release_hold(edit, current, why, actor)
+
+
+def release_hold(edit: ledger.Edit, hold: GPUDevice, why: str, actor: str) -> None:
+    if not (hold.attachment or hold.occupants.exists()):
+        _delete(edit, hold, why, actor)
+    elif hold.released_at is None:
+        edit.change(hold, released_at=timezone.now())
+        outlook = "It takes no more workloads, and goes when those inside it have ended."
+        if user := hold.attachment:
+            stays = holds.outlasts_release(hold.as_plain(), user.as_plain())
             outlook = f"It goes when {user} ends." if stays else f"{user} has not started, and won't get it."
-            events.record(current, "Released", f"{why} {outlook}", actor=actor)
+        events.record(hold, "Released", f"{why} {outlook}", actor=actor)
 
 
 def forget(edit: ledger.Edit, device: GPUDevice, *, actor: str, why: str = "Released by force.") -> None:
     """Deletes the device whatever uses it. A pod that still waits for it is judged afresh by the next pass."""
+    while occupant := device.occupants.first():
+        forget(edit, occupant, actor=actor, why=why)
     # The queued attachment ends first, so that the device isn't handed to it.
     users = list(filter(None, (device.next_attachment, device.attachment)))
     _delete(edit, device, why, actor)
@@ -140,6 +173,10 @@ def hold(device: GPUDevice, *, actor: str, name: str = "") -> GPUDevice:
         if vmi is None or vmi.kind != names.VMI or device.phase != Phase.ATTACHED:
             raise Conflict(
                 "not_a_running_vm", f"{device} is not in use by a running VM, so it can't be held for one."
+            )
+        if device.within:
+            raise Conflict(
+                "in_use", f"{device} runs inside the hold {device.within}, so its GPUs are held already."
             )
         if device.gpu_class.deleted_at:
             raise Conflict(Reason.CLASS_DELETED.code, offers.deleted(device.gpu_class.offer).message)
@@ -244,11 +281,25 @@ def _refuse_unless_held(device: GPUDevice) -> None:
 
 
 def _check_vm(tenant: Tenant, cluster: Cluster, offer: offers.Offer, for_vm: str) -> None:
-    namespace = for_vm.partition("/")[0]
     if not offer.is_for_vms:
         raise Invalid("for_vm", f"{offer.name} is a container class, which VMs can't use.")
+    refuse_foreign_namespace(tenant, cluster, for_vm.partition("/")[0], "for_vm")
+
+
+def refuse_foreign_namespace(tenant: Tenant, cluster: Cluster, namespace: str, attr: str) -> None:
     if namespace in cluster.all_exempt_namespaces or namespaces.tenant_of(cluster, namespace) != tenant.pk:
-        raise Invalid("for_vm", f"{tenant} has no namespace {namespace} in {cluster}.")
+        raise Invalid(attr, f"{tenant} has no namespace {namespace} in {cluster}.")
+
+
+def _refuse_overflow_unless_shared(overflow: bool, for_namespace: str) -> None:
+    if not (overflow or for_namespace):
+        raise Invalid("overflow", "Only a shared hold, which has a for_namespace, can refuse overflow.")
+
+
+def _refuse_if_reserved(device: GPUDevice) -> None:
+    if device.reservation:
+        message = f"{device} is part of the reservation {device.reservation}. Change or release that instead."
+        raise Conflict("reserved", message)
 
 
 def _refuse_too_many_for_vm(

@@ -6,9 +6,10 @@ from typing import Any
 from uuid import UUID
 
 from core.errors import Forbidden, Invalid, Refusal
-from gpus.domain.offers import Offer
+from gpus.domain.offers import Offer, deleted
 from gpus.domain.phases import ClassMode
 from gpus.domain.reasons import Reason
+from gpus.models import GPUClass
 from tenants import family
 from tenants.models import Tenant
 
@@ -32,6 +33,14 @@ def refuse_unless_offered(lineage: list[Tenant], cluster_id: UUID, offers: Itera
         if not offer.is_offered_to(tenant.pk for tenant in lineage):
             raise Invalid("gpu_class", f"The class {offer.name} isn't offered to {lineage[0]}.", NOT_OFFERED)
         refuse_unless_offered_in(cluster_id, offer)
+
+
+def on_offer(lineage: list[Tenant], cluster_id: UUID, gpu_class: GPUClass) -> GPUClass:
+    """The class as it is now, if the tenant can order it there."""
+    if (current := GPUClass.objects.filter(pk=gpu_class.pk, deleted_at=None).first()) is None:
+        raise Invalid("gpu_class", deleted(gpu_class.offer).message, Reason.CLASS_DELETED.code)
+    refuse_unless_offered(lineage, cluster_id, [current.offer])
+    return current
 
 
 def refuse_unless_offered_in(cluster_id: UUID, offer: Offer) -> None:

@@ -1,25 +1,27 @@
 """Which devices a starting workload would get, or why it would get none."""
 
 from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from uuid import UUID
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from clusters import mirror, namespaces
 from clusters.models import Cluster
 from clusters.objects import Json, names
 from clusters.objects.facts import KubeVirt, Pod, Runnable
+from core.compiled_queries import compiled
 from core.errors import Refusal
-from gpus.domain import asks, class_options, holds
+from gpus.domain import asks, class_options, groups, holds
 from gpus.domain.holds import Holds
 from gpus.domain.ledger_rows import Device
 from gpus.domain.offers import Offer, Offers, deleted, excess
 from gpus.domain.phases import ClassMode, DeviceType
 from gpus.domain.reasons import Reason, Wait
-from gpus.models import Claim, GPUDevice
+from gpus.models import Claim, GPUClass, GPUDevice, Reservation
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Grant:
     counts: dict[Offer, int]
     # The same in dearer classes of its resource names, for when the tenant may not have these.
     fallbacks: tuple["Grant", ...] = ()
+    # The on-demand GPUs wait outside the quota: for a group's other members, or for room in a shared hold.
+    is_provisional: bool = False
+    # The classes that its namespace has shared holds or a booking of.
+    shared: frozenset[Offer] = frozenset()
 
     @property
     def units(self) -> dict[str, int]:
@@ -47,10 +53,12 @@ class Grant:
 def resolve(cluster: Cluster, workload: Runnable, offers: Offers) -> Grant:
     """Reads only. `attaching.attach` checks again, under the locks, what can change meanwhile."""
     tenant_id = tenant_for(cluster, workload)
+    groups.refuse_malformed(workload)
     names_given = asks.device_names(workload)
     stored = _devices_for(cluster, workload, tenant_id)
     own = _usable(cluster, workload, tenant_id, stored)
-    options = options_of(cluster, workload, offers, tenant_id, own)
+    shared = shared_classes(cluster, workload, tenant_id, offers)
+    options = options_of(cluster, workload, offers, tenant_id, own, shared)
     for name in names_given:
         require_usable(cluster, workload, tenant_id, name, stored.get(name))
 
@@ -60,9 +68,12 @@ def resolve(cluster: Cluster, workload: Runnable, offers: Offers) -> Grant:
             counts[offers.by_id[hold.gpu_class_id]] += hold.count
         taken, left = holds.cover(Counter({offer.id: count for offer, count in wanted.items()}), own.for_vm)
         on_demand = {offers.by_id[class_id]: count for class_id, count in left.items()}
-        check_classes(cluster, workload, offers, counts, new=on_demand)
+        check_classes(cluster, workload, offers, counts, new=on_demand.keys() - shared)
         refuse_excess(workload, counts)
-        return Grant(tenant_id, [*own.named, *taken], on_demand, dict(counts))
+        is_provisional = bool(groups.key_of(workload) or on_demand.keys() & shared)
+        return Grant(
+            tenant_id, [*own.named, *taken], on_demand, dict(counts), (), is_provisional, frozenset(shared)
+        )
 
     grant, fallbacks = grant_of(options[0]), []
     for option in options[1:]:
@@ -91,21 +102,36 @@ def holds_of(cluster: Cluster, workload: Runnable, tenant_id: UUID) -> Holds:
     return _usable(cluster, workload, tenant_id, _devices_for(cluster, workload, tenant_id))
 
 
+def shared_classes(cluster: Cluster, workload: Runnable, tenant_id: UUID, offers: Offers) -> list[Offer]:
+    found = {each.pk for each in _shared_in(cluster.pk, tenant_id, workload.namespace)}
+    return [offer for offer in offers.all if offer.id in found]
+
+
+@compiled
+def _shared_in(cluster_id: UUID, tenant_id: UUID, namespace: str) -> QuerySet[GPUClass]:
+    own = Q(cluster=cluster_id, tenant=tenant_id)
+    held = GPUDevice.objects.filter(own, for_namespace=namespace, released_at=None).values("gpu_class")
+    booked = Reservation.objects.filter(own, namespace=namespace, ended_at=None).values("gpu_class")
+    return GPUClass.objects.filter(Q(pk__in=held) | Q(pk__in=booked)).only("pk").order_by()
+
+
 def options_of(
-    cluster: Cluster, workload: Runnable, offers: Offers, tenant_id: UUID, own: Holds
+    cluster: Cluster, workload: Runnable, offers: Offers, tenant_id: UUID, own: Holds, shared: list[Offer]
 ) -> list[Counter[Offer]]:
-    held, had = [offers.by_id[hold.gpu_class_id] for hold in own.for_vm], []
+    held, had = [offers.by_id[hold.gpu_class_id] for hold in own.for_vm], shared
     if offers.share_a_resource and not isinstance(workload, Pod):
         # A start in another class than its VM's claim would count twice in a quota for all classes.
         claims = Claim.objects.filter(cluster=cluster, owner=asks.claim_owner(workload))
         claimed = set(claims.values_list("gpu_class", flat=True))
-        had = [offer for offer in offers.all if offer.id in claimed]
-    seen = offers.seen_by(tenant_id, keeping=(hold.gpu_class_id for hold in own.all))
+        had = [offer for offer in offers.all if offer.id in claimed] or shared
+    seen = offers.seen_by(
+        tenant_id, keeping=[*(hold.gpu_class_id for hold in own.all), *(o.id for o in shared)]
+    )
     return class_options.options(workload, seen, lambda: mirror.nodes(cluster.pk), held=held, had=had)
 
 
 def check_classes(
-    cluster: Cluster, workload: Runnable, offers: Offers, counts: dict[Offer, int], *, new: dict[Offer, int]
+    cluster: Cluster, workload: Runnable, offers: Offers, counts: dict[Offer, int], *, new: Collection[Offer]
 ) -> None:
     """A withdrawn class gives no `new` GPUs, but those that are held can still be used."""
     is_vm = not isinstance(workload, Pod)

@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
+from django.conf import settings
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -25,6 +26,11 @@ from tenants import records
 
 # Longer than any snapshot is kept.
 KEEP_JOURNAL = timedelta(minutes=5)
+
+
+def clearing() -> timedelta:
+    """How long workloads are given to stop at a firm end."""
+    return timedelta(seconds=settings.GPUPLANE_RESERVATION_CLEARING_SECONDS)
 
 
 class Edit:

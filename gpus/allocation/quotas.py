@@ -3,23 +3,28 @@
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
+from datetime import datetime
+from itertools import pairwise
 from typing import Any
 from uuid import UUID
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Case, QuerySet, Sum, When
+from django.db.models import Case, Q, QuerySet, Sum, When
+from django.utils import timezone
 
 from clusters.objects import names
 from core.compiled_queries import compiled
 from core.errors import Conflict
-from gpus.domain import quota_arithmetic
+from gpus.allocation import ledger
+from gpus.domain import firm_ends, quota_arithmetic
 from gpus.domain.keys import held_vm_key
-from gpus.domain.phases import DeviceType
+from gpus.domain.phases import DeviceType, OnExpiry
 from gpus.domain.quota_arithmetic import Line, Used
 from gpus.domain.reasons import Reason
-from gpus.domain.wording import gpus
-from gpus.models import Claim, GPUClass, GPUDevice, Quota
+from gpus.domain.timelines import NEVER, Window
+from gpus.domain.wording import gpus, moment
+from gpus.models import Claim, GPUClass, GPUDevice, Quota, Reservation
 from tenants import events, family, records
 from tenants.models import Tenant
 
@@ -31,10 +36,13 @@ _MANY = 200
 class Standing:
     quota: Quota
     used: int
+    # How many more it will be at the most, as bookings start.
+    booked: int = 0
 
     @property
     def remaining(self) -> int:
-        return max(0, self.quota.limit - self.used)
+        """For what has no firm end."""
+        return max(0, self.quota.limit - self.used - self.booked)
 
     @property
     def is_over(self) -> bool:
@@ -73,13 +81,21 @@ def known_to(tenant: Tenant) -> list[Quota]:
 
 def used_by(tenant_ids: Collection[UUID]) -> Used:
     """What counts for each of these tenants itself, without its children."""
-    return quota_arithmetic.used(lines_of(tenant_ids))
+    return quota_arithmetic.used_at(lines_of(tenant_ids), timezone.now())
 
 
 def standings(quotas: Collection[Quota], used: Used | None = None) -> list[Standing]:
-    """In three queries, for any number of quotas. `used` saves two, for a caller that has every tenant's."""
+    """In four queries, for any number of quotas. A caller that has what every tenant uses gets no `booked`."""
     subtrees = _subtrees(quotas)
-    return _standings(quotas, subtrees, used_by(set().union(*subtrees.values())) if used is None else used)
+    if used is not None:
+        return _standings(quotas, subtrees, used)
+    lines = lines_of(set().union(*subtrees.values()))
+    instants = quota_arithmetic.rises(lines, timezone.now())
+    over_time = (_standings(quotas, subtrees, quota_arithmetic.used_at(lines, at)) for at in instants)
+    return [
+        Standing(now.quota, now.used, max(each.used for each in (now, *later)) - now.used)
+        for now, *later in zip(*over_time, strict=True)
+    ]
 
 
 def circumstances(tenant_ids: Collection[UUID]) -> dict[UUID, Hashable]:
@@ -97,7 +113,7 @@ def circumstances(tenant_ids: Collection[UUID]) -> dict[UUID, Hashable]:
     if set_for_them := list(Quota.objects.filter(tenant__in=rights)):
         for standing in standings(set_for_them):
             quota = standing.quota
-            limits[quota.tenant_id].add((quota.gpu_class_id, quota.limit, standing.used))
+            limits[quota.tenant_id].add((quota.gpu_class_id, quota.limit, standing.used, standing.booked))
 
     def of(tenant_id: UUID) -> Hashable:
         own = rights.get(tenant_id)
@@ -112,57 +128,141 @@ def headroom(found: Iterable[Standing], class_id: UUID) -> int | None:
 
 
 def check(lineage: list[Tenant], changes: list[Line]) -> None:
-    """Refuses changes that grow past a quota. Call it under `family.lock`, and write in that transaction."""
-    if not any(line.gpus > 0 for line in changes) or not (quotas := applying_to(lineage)):
+    """Refuses changes that grow past a quota, now or once a booking has started.
+
+    Call it under `family.lock`, and write in that transaction.
+    """
+    if not any(line.gpus > 0 for line in changes) or not (caps := _Caps.of(lineage)):
         return
-    subtrees = _subtrees(quotas)
-    # Read once: a pass may end a device at any moment, and that must not look like room we made.
-    lines = lines_of(set().union(*subtrees.values()))
-    before, after = (
-        _standings(quotas, subtrees, quota_arithmetic.used(each)) for each in (lines, [*lines, *changes])
-    )
-    for now, then in zip(before, after, strict=True):
-        quota, used, wanted = now.quota, now.used, then.used
-        if then.is_over and wanted > used:
+    now = timezone.now()
+    # A line that takes away makes use rise when it ends.
+    ends = (line.ends_at for line in changes if line.gpus < 0 and now < line.ends_at < NEVER)
+    for at in sorted({*quota_arithmetic.rises([*caps.lines, *changes], now), *ends}):
+        if passed := caps.passed(changes, at):
+            quota, used, wanted = passed
             whose = f"The quota of {lineage[0] if quota.tenant_id == lineage[0].pk else 'a parent tenant'}"
             raise Conflict(
                 Reason.QUOTA_EXCEEDED.code,
-                f"{whose} for {quota.gpu_class or 'all classes'} is {gpus(quota.limit)}: {used} used, and "
+                f"{whose} for {quota.gpu_class or 'all classes'} is {gpus(quota.limit)}: "
+                f"{used} used{f' or booked at {moment(at)}' * (at > now)}, and "
                 f"{wanted - used} more{_of_classes(quota, changes)} asked for. Release some, or ask for more.",
             )
 
 
+def openings(lineage: list[Tenant], wanted: Line) -> list[Window]:
+    """The longest windows from now on in which the quotas allow it."""
+    now = timezone.now()
+    if not (caps := _Caps.of(lineage)):
+        return [(now, NEVER)]
+    edges = {at for line in caps.lines for at in (line.begins_at, line.ends_at) if at > now}
+    found: list[Window] = []
+    for start, end in pairwise(sorted({now, NEVER, *edges})):
+        if not caps.passed([wanted], start):
+            found.append((found.pop()[0] if found and found[-1][1] == start else start, end))
+    return found
+
+
+@dataclass(frozen=True)
+class _Caps:
+    quotas: list[Quota]
+    subtrees: dict[UUID, set[UUID]]
+    # Read once: a pass may end a device at any moment, and that must not look like room we made.
+    lines: list[Line]
+
+    @classmethod
+    def of(cls, lineage: list[Tenant]) -> "_Caps | None":
+        if not (quotas := applying_to(lineage)):
+            return None
+        subtrees = _subtrees(quotas)
+        return cls(quotas, subtrees, lines_of(set().union(*subtrees.values())))
+
+    def passed(self, changes: list[Line], at: datetime) -> tuple[Quota, int, int] | None:
+        """A quota that the changes grow past at that instant, with its use before and after."""
+        before, after = (
+            _standings(self.quotas, self.subtrees, quota_arithmetic.used_at(each, at))
+            for each in (self.lines, [*self.lines, *changes])
+        )
+        grown = ((old, new) for old, new in zip(before, after, strict=True) if new.used > old.used)
+        return next(((old.quota, old.used, new.used) for old, new in grown if new.is_over), None)
+
+
 def line_of(device: GPUDevice, sign: int = 1) -> Line:
-    """How an on-demand device counts, or with -1 its end."""
+    """How a device counts, or with -1 its end."""
+    where, end = (device.tenant_id, device.cluster_id, device.gpu_class_id), _end_of(device)
+    count = 0 if device.provisional or device.within_id else sign * device.count
+    if device.type == DeviceType.HELD:
+        return _of_holds(*where, count, device.for_vm, device.for_namespace, end)
     attachment = device.attachment
     assert attachment
     start = attachment.pk if attachment.kind == names.VMI else None
-    where = device.tenant_id, device.cluster_id, device.gpu_class_id
-    return Line("live", *where, sign * device.count, attachment.claim_owner, start)
+    return Line("live", *where, count, attachment.claim_owner, start, ends_at=end)
+
+
+def line_of_booking(booking: Reservation) -> Line:
+    """A commitment counts for its window, whether or not it has its holds."""
+    assert booking.starts_at and booking.ends_at
+    where = booking.tenant_id, booking.cluster_id, booking.gpu_class_id
+    return Line("shared", *where, booking.gpus, booking.namespace, None, booking.starts_at, booking.ends_at)
 
 
 def lines_of(tenant_ids: Collection[UUID]) -> list[Line]:
     scope = {"tenant__in": tenant_ids} if len(tenant_ids) <= _MANY else {}
+    of_commitment = Q(reservation__isnull=False, on_expiry=OnExpiry.STOP)
     devices = (
-        GPUDevice.objects.filter(**scope)
+        GPUDevice.objects.filter(~of_commitment, provisional=False, within=None, **scope)
         .annotate(
             start=Case(When(attachment__kind=names.VMI, type=DeviceType.ON_DEMAND, then="attachment")),
             ended=Case(When(attachment__kind=names.POD, then="attachment__ended")),
+            expiry=Case(When(on_expiry=OnExpiry.STOP, then="expires_at")),
         )
         .values_list(
-            "type", "for_vm", "attachment__claim_owner", "start", "ended", "tenant", "cluster", "gpu_class"
+            *("type", "for_vm", "for_namespace", "attachment__claim_owner", "start", "ended", "expiry"),
+            *("ends_by", "tenant", "cluster", "gpu_class"),
         )
         .annotate(Sum("count"))
         .order_by()
     )
     lines = []
-    for kind, for_vm, owner, start, ended, tenant, cluster, gpu_class, count in devices:
+    for (
+        kind,
+        for_vm,
+        shared,
+        owner,
+        start,
+        ended,
+        expiry,
+        ends_by,
+        tenant,
+        cluster,
+        gpu_class,
+        count,
+    ) in devices:
+        where = tenant, cluster, gpu_class
         if kind == DeviceType.HELD:
-            lines.append(Line("held", tenant, cluster, gpu_class, count, held_vm_key(for_vm)))
+            lines.append(
+                _of_holds(*where, count, for_vm, shared, _if_ahead(expiry and expiry + ledger.clearing()))
+            )
         elif not ended:
-            lines.append(Line("live", tenant, cluster, gpu_class, count, owner, start))
+            lines.append(Line("live", *where, count, owner, start, ends_at=_if_ahead(ends_by)))
     claims = Claim.objects.filter(**scope).values_list("tenant", "cluster", "gpu_class", "count", "owner")
-    return lines + [Line("claim", *claim) for claim in claims]
+    bookings = Reservation.objects.filter(ended_at=None, ends_at__isnull=False, **scope)
+    return [*lines, *(Line("claim", *claim) for claim in claims), *map(line_of_booking, bookings)]
+
+
+def _of_holds(
+    tenant_id: UUID, cluster_id: UUID, class_id: UUID, count: int, for_vm: str, namespace: str, end: datetime
+) -> Line:
+    owner = namespace or held_vm_key(for_vm)
+    return Line("shared" if namespace else "held", tenant_id, cluster_id, class_id, count, owner, ends_at=end)
+
+
+def _end_of(device: GPUDevice) -> datetime:
+    return _if_ahead(firm_ends.of_device(device.as_plain(), ledger.clearing()))
+
+
+def _if_ahead(end: datetime | None) -> datetime:
+    """What has overstayed its end counts for as long as it stays."""
+    return end if end and end > timezone.now() else NEVER
 
 
 @compiled

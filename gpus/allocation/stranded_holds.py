@@ -3,10 +3,11 @@ since the namespace may be about to come.
 """
 
 from django.db import transaction
+from django.db.models import Q
 
 from clusters import namespaces
 from clusters.models import Cluster, Namespace
-from gpus.domain.phases import DeviceType
+from gpus.domain.phases import DeviceType, ReservationPhase
 from gpus.models import GPUDevice
 from tenants import events
 from tenants.models import Tenant
@@ -16,7 +17,7 @@ def warnings_for(device: GPUDevice) -> list[str]:
     tenant, cluster = device.tenant, device.cluster
     if device.type != DeviceType.HELD or device.released_at:
         return []
-    if namespace := device.for_vm.partition("/")[0]:
+    if namespace := device.for_namespace or device.for_vm.partition("/")[0]:
         if namespaces.tenant_of(cluster, namespace) == tenant.pk:
             return []
         lack = f"{tenant} has no namespace {namespace} in {cluster}"
@@ -37,6 +38,13 @@ def announce(tenant: Tenant, cluster: Cluster, *, actor: str) -> list[str]:
         for warning in warnings_for(device):
             events.record(device, "NoNamespace", warning, actor=actor)
             said.append(warning)
+    for booking in tenant.reservations.filter(cluster=cluster, phase=ReservationPhase.BOOKED).order_by("pk"):
+        if namespaces.tenant_of(cluster, booking.namespace) != tenant.pk:
+            said.append(
+                f"{tenant} has no namespace {booking.namespace} in {cluster}, so nothing can use the reservation "
+                f"{booking} until the hoster assigns it again. It is billed all the same."
+            )
+            events.record(booking, "NoNamespace", said[-1], actor=actor)
     return said
 
 
@@ -54,7 +62,7 @@ def if_unassigned(namespace: Namespace) -> list[GPUDevice]:
         return []
     holds = GPUDevice.objects.filter(tenant=tenant, cluster=cluster, type=DeviceType.HELD, released_at=None)
     if cluster.namespaces.filter(tenant=tenant).exclude(pk=namespace.pk).exists():
-        holds = holds.filter(for_vm__startswith=f"{namespace.name}/")
+        holds = holds.filter(Q(for_vm__startswith=f"{namespace.name}/") | Q(for_namespace=namespace.name))
     return list(holds.order_by("pk"))
 
 

@@ -105,12 +105,12 @@ class GPUClassSerializer(RowSerializer):
     class Meta:
         model = GPUClass
         # A selector can name nodes.
-        hoster_fields = ["node_selector", "clusters", "tenants"]
+        hoster_fields = ["node_selector", "fabric_label", "clusters", "tenants"]
         fields = [
             *("name", "vendor", "model", "mode", "resource_name", "profile", "memory_mib", "node_selector"),
             *("tolerations", "max_count", "cpu_per_gpu", "memory_per_gpu", "max_cpu_per_gpu"),
             *("max_memory_per_gpu", "clusters", "tenants", "price_per_gpu_hour", "your_price_per_gpu_hour"),
-            *("deleted_at", "availability"),
+            *("reserved_price_per_gpu_hour", "fabric_label", "deleted_at", "availability"),
         ]
 
     def create(self, values: dict[str, Any]) -> GPUClass:

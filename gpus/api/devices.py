@@ -11,7 +11,7 @@ from clusters.objects import names
 from clusters.validation import validate_object_name
 from core.errors import Invalid
 from core.fields import validate_name
-from gpus.allocation import devices, stranded_holds
+from gpus.allocation import devices, queue, stranded_holds
 from gpus.domain.phases import DeviceType, Phase
 from gpus.inventory import availability
 from gpus.models import GPUDevice
@@ -37,6 +37,16 @@ class VmReference(Strict):
         return dict(zip(("namespace", "name"), stored.split("/"), strict=True)) if stored else None
 
 
+class SharedWith(serializers.CharField):
+    """A namespace, or null."""
+
+    def run_validation(self, data: Any = serializers.empty) -> str:
+        return super().run_validation(data) or ""
+
+    def to_representation(self, stored: str) -> Any:
+        return stored or None
+
+
 class AttachedTo(serializers.Serializer[Any]):
     kind = serializers.CharField()
     namespace = serializers.CharField()
@@ -50,6 +60,18 @@ class AttachedTo(serializers.Serializer[Any]):
 class DeviceSerializer(RowSerializer):
     for_vm = VmReference(required=False, allow_null=True)
     attached_to = AttachedTo(source="attachment", read_only=True, allow_null=True)
+    for_namespace = SharedWith(
+        required=False,
+        allow_null=True,
+        allow_blank=True,
+        validators=[validate_name],
+        help_text="Shares the hold: any workload there that asks for its class runs inside it.",
+    )
+    within: Any = serializers.SlugRelatedField(
+        slug_field="name", read_only=True, allow_null=True, help_text="The shared hold whose GPUs it uses."
+    )
+    reservation = serializers.SerializerMethodField(help_text="The one that it is part of, or runs inside.")
+    queue_position = serializers.SerializerMethodField(help_text="From 1, while it waits for capacity.")
     node = serializers.SerializerMethodField(help_text="A Lost device shows the node it was on.")
 
     class Meta:
@@ -59,9 +81,18 @@ class DeviceSerializer(RowSerializer):
             *("id", "name", "tenant", "cluster", "gpu_class", "count", "type", "for_vm", "phase", "reason"),
             *(
                 "message",
+                "queue_position",
                 "degraded",
                 "attached_to",
+                "for_namespace",
+                "overflow",
+                "occupied",
+            ),
+            *(
+                "within",
+                "reservation",
                 "expires_at",
+                "on_expiry",
                 "released_at",
                 "created_at",
                 *hoster_fields,
@@ -89,6 +120,13 @@ class DeviceSerializer(RowSerializer):
     @extend_schema_field(serializers.CharField(allow_null=True))
     def get_node(self, device: GPUDevice) -> str | None:
         return device.node or None
+
+    def get_reservation(self, device: GPUDevice) -> str | None:
+        reservation = (device.within or device).reservation
+        return reservation.name if reservation else None
+
+    def get_queue_position(self, device: GPUDevice) -> int | None:
+        return self.context.setdefault("places", queue.Places()).of(device)
 
 
 class Hold(Strict):
@@ -122,7 +160,9 @@ class Move(Strict):
 class Devices(Managed):
     """GPUs of one class on one node. Creating one orders a hold, and deleting it releases the hold."""
 
-    queryset = GPUDevice.objects.select_related("tenant", "cluster", "gpu_class", "attachment")
+    queryset = GPUDevice.objects.select_related(
+        "tenant", "cluster", "gpu_class", "attachment", "reservation", "within__reservation"
+    )
     serializer_class = DeviceSerializer
     tenants_may = "write"
     filters = {
@@ -135,6 +175,9 @@ class Devices(Managed):
         "type": "type",
         "node": "node",
         "for_vm": "for_vm",
+        "for_namespace": "for_namespace",
+        "reservation": "reservation__name",
+        "within": "within__name",
     }
 
     def warnings_about(self, created: GPUDevice) -> list[str]:
@@ -162,7 +205,7 @@ class Devices(Managed):
         )
         if "ids" not in asked:
             chosen = chosen.filter(
-                type=DeviceType.ON_DEMAND, phase=Phase.ATTACHED, attachment__kind=names.VMI
+                type=DeviceType.ON_DEMAND, phase=Phase.ATTACHED, attachment__kind=names.VMI, within=None
             )
         elif unknown := set(asked["ids"]) - {device.pk for device in chosen}:
             raise Invalid("ids", f"There is no device {min(unknown)}.", "does_not_exist")
@@ -177,6 +220,14 @@ class Devices(Managed):
         device = self.get_object()
         self.refuse_tenants()
         return self.shown(devices.move(device, **self.parsed(Move), actor=self.caller.actor))
+
+    @extend_schema(request=None)
+    @action(["POST"], detail=True)
+    def promote(self, request: Request, id: str) -> Response:
+        """Hosters only: move it to the front of its queue, with its group or reservation."""
+        device = self.get_object()
+        self.refuse_tenants()
+        return self.shown(queue.promote(device, actor=self.caller.actor))
 
     @extend_schema(request=None, responses={202: None, 204: None})
     @action(["POST"], detail=True)

@@ -8,6 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from gpus.api.devices import DeviceSerializer
+from gpus.api.reservations import ReservationSerializer
 from gpus.inventory import drains, health, maintenance
 from gpus.models import Node
 from tenants.api.serializers import RowSerializer, Strict
@@ -21,12 +22,19 @@ class NodeSerializer(RowSerializer):
         help_text="By class: allocatable, in_use, held_idle, used_by_others, free and unavailable, and the "
         "unhealthy ones, which are not allocatable.",
     )
+    earmarked = serializers.DictField(
+        child=serializers.IntegerField(),
+        read_only=True,
+        help_text="By class, the unavailable GPUs that are kept for someone.",
+    )
+    fabrics = serializers.DictField(child=serializers.CharField(), read_only=True, help_text="By class.")
     quarantined = serializers.BooleanField(read_only=True)
 
     class Meta:
         model = Node
         fields = [
             *("id", "cluster", "name", "ready", "cordoned", "draining_since", "short_since", "gpus"),
+            *("earmarked", "fabrics"),
             *("health", "health_cause", "health_message", "health_since"),
             *("quarantined", "quarantine", "quarantine_reason", "quarantined_since"),
         ]
@@ -46,6 +54,7 @@ class DrainSerializer(serializers.Serializer[Any]):
     idle = DeviceSerializer(many=True, help_text="These move as soon as another node has room.")
     in_use = DeviceSerializer(many=True, help_text="Their workloads are evicted.")
     without_device = PodWithoutDeviceSerializer(many=True, help_text="GPU pods that you must stop yourself.")
+    bookings = ReservationSerializer(many=True, help_text="These move to other nodes, or else are at risk.")
 
 
 class RemainingSerializer(serializers.Serializer[Any]):

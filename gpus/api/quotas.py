@@ -10,11 +10,14 @@ from tenants.api.views import Managed
 
 class QuotaSerializer(RowSerializer):
     used = serializers.SerializerMethodField(help_text="By the tenant and all its children.")
-    remaining = serializers.SerializerMethodField()
+    booked = serializers.SerializerMethodField(
+        help_text="How many more it will be at the most, as bookings start."
+    )
+    remaining = serializers.SerializerMethodField(help_text="For what has no firm end.")
 
     class Meta:
         model = Quota
-        fields = ["id", "tenant", "gpu_class", "limit", "used", "remaining"]
+        fields = ["id", "tenant", "gpu_class", "limit", "used", "booked", "remaining"]
 
     def create(self, values: dict[str, Any]) -> Quota:
         values.setdefault("gpu_class", None)
@@ -25,6 +28,9 @@ class QuotaSerializer(RowSerializer):
 
     def get_used(self, quota: Quota) -> int:
         return self._standing(quota).used
+
+    def get_booked(self, quota: Quota) -> int:
+        return self._standing(quota).booked
 
     def get_remaining(self, quota: Quota) -> int:
         return self._standing(quota).remaining

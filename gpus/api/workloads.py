@@ -17,6 +17,7 @@ class WorkloadSerializer(RowSerializer):
             "cluster",
             "namespace",
             "name",
+            "group",
             "devices",
             "phase",
             "reason",
@@ -38,6 +39,7 @@ class Workloads(Readable):
         "cluster": "cluster__name",
         "namespace": "namespace",
         "kind": "kind",
+        "group": "group",
         "phase": "phase",
         "reason": "reason",
     }

@@ -66,17 +66,17 @@ def _ranked(
     ranked = (
         [offer for offer in owners if any(map(offer.is_served_by, large))]
         or [offer for offer in owners if any(map(offer.is_served_by, allowed))]
-        or [offer for offer in owners if _could_allow(wish, offer.node_selector)]
+        or [offer for offer in owners if could_allow(wish, offer.node_selector)]
     )
     # A class that it had stays while its nodes are away: its quota was checked, and another's was not.
-    kept = [offer for offer in owners if offer in had and _could_allow(wish, offer.node_selector)]
+    kept = [offer for offer in owners if offer in had and could_allow(wish, offer.node_selector)]
     if not ranked:
         listed = ", ".join(offer.name for offer in owners)
         raise asks.invalid(f"Its node selector or affinity rules out every class of {resource}: {listed}.")
     return list(dict.fromkeys([*kept, *ranked]))
 
 
-def _could_allow(wish: Scheduling, labels: dict[str, str]) -> bool:
+def could_allow(wish: Scheduling, labels: dict[str, str]) -> bool:
     return matching.can_overlap(wish.node_selector, labels) and any(
         all(
             matching.meets(labels, rule)

@@ -43,9 +43,19 @@ def objection(device: Device, workload: Runnable, tenant_id: UUID, now: datetime
         return MISSING
     if device.released_at or device.has_expired(now):
         return "is released. Order another"
+    if device.for_namespace:
+        return (
+            f"is shared by the namespace {device.for_namespace}. Ask for its class there, and name no device"
+        )
     if device.for_vm not in ("", vm_of(workload)):
         return f"is held for the VM {device.for_vm}"
     return ""
+
+
+def is_shared_with(hold: Device, tenant_id: UUID, namespace: str, now: datetime) -> bool:
+    """Whether workloads of that namespace go inside the hold, when it has room."""
+    is_theirs = (hold.tenant_id, hold.for_namespace) == (tenant_id, namespace)
+    return is_theirs and not (hold.released_at or hold.has_expired(now))
 
 
 def outlasts_release(hold: Device, user: Attachment | None) -> bool:

@@ -22,6 +22,10 @@ def pool_key(namespace: str, name: str) -> str:
     return f"pool/{namespace}/{name}"
 
 
+def namespace_in(key: str) -> str:
+    return key.partition("/")[2].partition("/")[0]
+
+
 def workload_key(kind: str, namespace: str, name: str) -> str:
     return pod_key(namespace, name) if kind == names.POD else vm_key(namespace, name)
 

@@ -3,6 +3,7 @@
 import functools
 import re
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 from uuid import UUID, uuid5
 
@@ -10,7 +11,7 @@ from msgspec import Struct
 
 from gpus.domain.keys import workload_key
 from gpus.domain.node_health import Health
-from gpus.domain.phases import DeviceType, Phase
+from gpus.domain.phases import DeviceType, OnExpiry, Phase, ReservationPhase
 
 
 class Record(Struct, frozen=True, kw_only=True, gc=False):
@@ -39,6 +40,17 @@ class Device(Record, frozen=True, kw_only=True):
     move_to: str = ""
     awaits_machine: bool = False
     degraded: bool = False
+    for_namespace: str = ""
+    overflow: bool = True
+    on_expiry: str = OnExpiry.WAIT
+    reservation_id: UUID | None = None
+    price_per_gpu_hour: Decimal | None = None
+    occupied: int = 0
+    within_id: UUID | None = None
+    provisional: bool = False
+    group: str = ""
+    ends_by: datetime | None = None
+    promoted_at: datetime | None = None
     metered: str | None = None
     metered_since: datetime | None = None
 
@@ -52,6 +64,49 @@ class Device(Record, frozen=True, kw_only=True):
 
     def has_expired(self, now: datetime) -> bool:
         return self.expires_at is not None and self.expires_at <= now
+
+
+class Reservation(Record, frozen=True, kw_only=True):
+    tenant_id: UUID
+    gpu_class_id: UUID
+    name: str
+    namespace: str
+    nodes: int
+    gpus_per_node: int
+    created_at: datetime
+    same_fabric: bool = False
+    overflow: bool = True
+    starts_at: datetime | None = None
+    ends_at: datetime | None = None
+    price_per_gpu_hour: Decimal | None = None
+    phase: str = ReservationPhase.PENDING
+    reason: str = ""
+    message: str = ""
+    at_risk: bool = False
+    earliest_start: datetime | None = None
+    fabric: str = ""
+    booked_nodes: list[str] = []
+    failing_nodes: list[str] = []
+    warned_at: datetime | None = None
+    released_at: datetime | None = None
+    ended_at: datetime | None = None
+
+    @property
+    def window(self) -> tuple[datetime, datetime]:
+        """Of a commitment."""
+        assert self.starts_at and self.ends_at
+        return self.starts_at, self.ends_at
+
+
+class KeptRoom(Record, frozen=True, kw_only=True):
+    device_id: UUID
+    gpu_class_id: UUID
+    nodes: dict[str, list[int]]
+    ready_at: datetime | None
+    missing: int
+    progress_at: datetime
+    moves: int = 0
+    group: str = ""
 
 
 class Attachment(Record, frozen=True, kw_only=True):
@@ -110,6 +165,8 @@ class NodeState(Record, frozen=True, kw_only=True):
     quarantine: str = ""
     quarantine_reason: str = ""
     quarantined_since: datetime | None = None
+    earmarked: dict[str, int] = {}
+    fabrics: dict[str, str] = {}
 
     @property
     def down_since(self) -> datetime | None:
@@ -165,6 +222,7 @@ class Workload(Record, frozen=True, kw_only=True):
     message: str
     changed_at: datetime
     announced: bool = False
+    group: str = ""
 
     @property
     def key(self) -> str:

@@ -16,6 +16,7 @@ from clusters.objects.quantities import CPU, MEMORY, Amounts
 from core.errors import Invalid
 from gpus.domain.phases import ClassMode
 from gpus.domain.reasons import Reason, Wait
+from gpus.domain.timelines import Load
 from gpus.domain.wording import gpus
 
 # The most GPUs of one class that a device or a workload can have, whatever its `max_count`.
@@ -46,6 +47,7 @@ class Offer:
     tenant_ids: frozenset[UUID] | None = None
     # In one cluster's `Offers`: it isn't offered there and has no device left there. Its resource stays guarded.
     absent: bool = False
+    fabric_label: str = ""
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -69,6 +71,14 @@ class Offer:
     def refuse_above_max_count(self, count: int, attr: str | None = None) -> None:
         if message := self.above_max_count(count):
             raise Invalid(attr, message, "max_count")
+
+    def set_aside(self, count: int) -> Load:
+        """What an idle hold of this size takes of its node."""
+        return Load(count, self.cpu_per_gpu * count, self.memory_per_gpu * count)
+
+    def fabric_of(self, node: Node) -> str:
+        """Empty for a node that is on none."""
+        return node.labels.get(self.fabric_label, "")
 
     def is_served_by(self, node: Node) -> bool:
         has_resource = not self.absent and self.resource in node.allocatable

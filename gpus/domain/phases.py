@@ -1,4 +1,4 @@
-"""The modes of a class, the types of a device, and the phases of devices and workloads."""
+"""The modes of a class, the types of a device, and the phases of devices, reservations and workloads."""
 
 from enum import StrEnum
 
@@ -19,6 +19,19 @@ class Phase(StrEnum):
     BOUND = "Bound"
     ATTACHED = "Attached"
     LOST = "Lost"
+
+
+class OnExpiry(StrEnum):
+    WAIT = "wait"
+    STOP = "stop"
+
+
+class ReservationPhase(StrEnum):
+    PENDING = "Pending"
+    BOOKED = "Booked"
+    REJECTED = "Rejected"
+    ACTIVE = "Active"
+    ENDED = "Ended"
 
 
 class WorkloadPhase(StrEnum):

@@ -41,6 +41,14 @@ class Reason(StrEnum):
     NODE_NOT_READY = "NodeNotReady"
     NODE_DELETED = "NodeDeleted"
     GPUS_MISSING = "GPUsMissing"
+    WAITING_FOR_GROUP = "WaitingForGroup"
+    MAKING_ROOM = "MakingRoom"
+    HOLD_FULL = "HoldFull"
+    HOLD_ENDING = "HoldEnding"
+    # Of a reservation.
+    NODE_UNAVAILABLE = "NodeUnavailable"
+    CANCELLED = "Cancelled"
+    RELEASED = "Released"
     # Admission refuses for these. A pod that is already at the gate waits for them instead.
     INVALID_REQUEST = "InvalidRequest"
     NO_TENANT = "NoTenant"
@@ -72,6 +80,10 @@ class Wait(NamedTuple):
     exclusions: dict[str, int] = {}
 
 
+# What waits for one of these has a place in its class's queue.
+FOR_CAPACITY = (Reason.NO_CAPACITY, Reason.INSUFFICIENT_RESOURCES, Reason.MAKING_ROOM, Reason.MACHINE_COMING)
+
+QUEUED = Wait(Reason.QUEUED, "It waits for the next pass to choose a node.")
 NOT_ENFORCED = Wait(
     Reason.NOT_ENFORCED, "The cluster is in observe mode. This waits until the hoster enforces it."
 )

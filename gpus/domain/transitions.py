@@ -41,7 +41,7 @@ def change(device: Device, user: Attachment | None, when: When) -> Transition:
     phase, metered = device.phase, None
     if device.is_placed:
         workload = user.label if user and user.uid else ""
-        phase = Phase.ATTACHED if workload else Phase.BOUND
+        phase = Phase.ATTACHED if workload or device.occupied else Phase.BOUND
         if device.is_held or (user and user.started_at):
             metered = workload
     return _meter(replace(device, phase=phase, attachment_id=user.id if user else None), metered, when)
@@ -50,6 +50,7 @@ def change(device: Device, user: Attachment | None, when: When) -> Transition:
 def placed(device: Device, node: str, now: datetime) -> Device:
     """Like `lost`, this is for `change` to finish."""
     no_wait: dict[str, Any] = {"reason": "", "message": "", "exclusions": {}, "awaits_machine": False}
+    no_wait |= {"provisional": False, "promoted_at": None}
     return replace(device, phase=Phase.BOUND, node=node, placed_at=device.placed_at or now, **no_wait)
 
 
@@ -76,6 +77,12 @@ def detach(device: Device, leaving: UUID, successor: Attachment | None, when: Wh
     if device.attachment_id != leaving:
         return Transition(device)
     return change(device, successor, when) if device.is_held else end(device, when)
+
+
+def leave(occupant: Device, when: When) -> Transition:
+    """It is no longer within its hold. For `change` to finish, which starts the usage of its own."""
+    left = _meter(occupant, None, when)
+    return left._replace(device=replace(left.device, within_id=None))
 
 
 def end(device: Device, when: When) -> Transition:

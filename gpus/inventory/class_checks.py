@@ -18,7 +18,7 @@ def refuse_stranding(gpu_class: GPUClass, changes: dict[str, Any]) -> None:
     holds = devices.live_holds().filter(gpu_class=gpu_class).select_related("tenant").order_by("pk")
     most = changes.get("max_count")
     if most and (gpu_class.max_count is None or most < gpu_class.max_count):
-        _refuse_max_count(gpu_class, holds, most)
+        _refuse_max_count(gpu_class, holds.filter(for_namespace=""), most)
     if "tolerations" in changes:
         _refuse_tolerations(gpu_class, holds, changes["tolerations"])
 

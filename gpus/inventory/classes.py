@@ -42,7 +42,16 @@ def update(gpu_class: GPUClass, values: dict[str, Any], *, actor: str) -> GPUCla
         if current := GPUClass.objects.filter(pk=gpu_class.pk).first():
             class_checks.refuse_unusable_caps(current, changes)
             class_checks.refuse_stranding(current, changes)
+        reserved = gpu_class.reservations.filter(ended_at=None)
+        if "fabric_label" in changes and reserved.filter(same_fabric=True).exists():
+            raise Conflict(
+                "in_use", "The fabric_label can't change while a reservation relies on it.", "fabric_label"
+            )
         if moved := [field for field in REACH if field in changes]:
+            if reserved.exists():
+                raise Conflict(
+                    "in_use", f"The {moved[0]} can't change while the class is reserved.", moved[0]
+                )
             if gpu_class.devices.exists():
                 raise Conflict(
                     "in_use", f"The {moved[0]} can't change while a device uses the class.", moved[0]

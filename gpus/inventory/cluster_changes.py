@@ -10,9 +10,9 @@ from core.errors import Conflict
 from core.wording import counted
 from gpus.admission import enforcement
 from gpus.allocation import devices, ledger
-from gpus.domain.phases import DeviceType
+from gpus.domain.phases import DeviceType, ReservationPhase
 from gpus.inventory import classes, cluster_removal
-from gpus.models import GPUDevice
+from gpus.models import GPUDevice, Reservation
 from tenants import events, records
 
 
@@ -56,6 +56,8 @@ def remove(cluster: Cluster, *, actor: str, confirmed: bool = False, force: bool
             message = f"Can't clean up {cluster}: {cause}. If it is gone for good, remove it by force."
             raise Conflict("cluster_error", message)
         with ledger.editing(cluster.pk, nudge=False) as edit:
+            for reservation in Reservation.objects.filter(cluster=cluster, ended_at=None):
+                events.record(reservation, "Cancelled", "Cancelled, as its cluster was removed.", actor=actor)
             while device := GPUDevice.objects.filter(cluster=cluster).first():
                 devices.forget(edit, device, actor=actor, why="Released, as its cluster was removed.")
             edit.touched.clear()
@@ -69,8 +71,10 @@ def remove(cluster: Cluster, *, actor: str, confirmed: bool = False, force: bool
 
 
 def _ask_to_confirm(cluster: Cluster, consequence: str, attr: str | None) -> None:
-    if holds := holds_in(cluster):
-        message = f"Tenants have {counted(holds, 'held device')} in {cluster}. {consequence}."
+    bookings = Reservation.objects.filter(cluster=cluster, phase=ReservationPhase.BOOKED).count()
+    counts = (holds_in(cluster), "held device"), (bookings, "booking")
+    if theirs := " and ".join(counted(count, noun) for count, noun in counts if count):
+        message = f"Tenants have {theirs} in {cluster}. {consequence}."
         raise Conflict(
             "confirmation_required", f"{message} Confirm to go ahead: ?confirm=true, or --confirm.", attr
         )

@@ -14,7 +14,7 @@ from clusters.objects import facts, names
 from core.leases import Lease
 from gpus.admission import enforcement, gate
 from gpus.domain.phases import DeviceType
-from gpus.models import GPUDevice, Node
+from gpus.models import GPUDevice, Node, Reservation
 from tenants.models import Tenant
 
 
@@ -24,6 +24,7 @@ class Effect:
 
     holds: QuerySet[GPUDevice]
     on_demand: QuerySet[GPUDevice]
+    reservations: QuerySet[Reservation]
     namespaces: QuerySet[Namespace]
     nodes: QuerySet[Node]
     # These tenants are left without a default cluster.
@@ -42,6 +43,7 @@ def effect(cluster: Cluster) -> Effect:
     return Effect(
         holds=devices.filter(type=DeviceType.HELD).order_by("tenant__name", "name"),
         on_demand=devices.filter(type=DeviceType.ON_DEMAND),
+        reservations=Reservation.objects.filter(cluster=cluster, ended_at=None).select_related("tenant"),
         namespaces=cluster.namespaces.select_related("tenant").order_by("name"),
         nodes=Node.objects.filter(cluster=cluster),
         defaulting=Tenant.objects.filter(default_cluster=cluster),

@@ -88,11 +88,12 @@ def _outlives_its_workload(device: GPUDevice) -> bool:
 
 def outlook(device: GPUDevice) -> tuple[str, bool]:
     """What a drain does with it, and whether that is blocked."""
+    user = device.attachment or (device.occupied and "what runs inside it")
     if not _outlives_its_workload(device):
-        return f"It goes when {device.attachment} has ended.", False
+        return f"It goes when {user} has ended.", False
     if not devices.destinations(device):
         wanted = gpus(device.count, f"free {device.gpu_class}")
         return f"It has nowhere to go: no other node has {wanted}. Make room, or release it.", True
-    if device.attachment:
-        return f"It moves once {device.attachment} has ended.", False
+    if user:
+        return f"It moves once {user} has ended.", False
     return "It moves to a node with free GPUs, once one has the CPU, memory and volumes for it.", False

@@ -9,12 +9,12 @@ from django.utils import timezone
 from clusters import kube
 from clusters.kube import KubeError, connection
 from core.errors import Conflict
-from gpus.allocation import ledger
-from gpus.domain.phases import Phase
+from gpus.allocation import extensions, ledger
+from gpus.domain.phases import Phase, ReservationPhase
 from gpus.domain.reasons import Reason
 from gpus.inventory import occupants
 from gpus.inventory.occupants import GPUPod
-from gpus.models import GPUDevice, Node
+from gpus.models import GPUDevice, Node, Reservation
 from tenants import events
 
 
@@ -25,6 +25,8 @@ class DrainEffect:
     in_use: list[GPUDevice]
     # These have GPUs and no device, and are not evicted.
     without_device: list[GPUPod] = field(default_factory=list)
+    # These move to other nodes, or else are at risk.
+    bookings: list[Reservation] = field(default_factory=list)
 
 
 def devices_on(node: Node) -> QuerySet[GPUDevice]:
@@ -35,6 +37,11 @@ def devices_on(node: Node) -> QuerySet[GPUDevice]:
 def occupying(cluster_id: UUID) -> QuerySet[GPUDevice]:
     """The devices that keep their nodes in use. A Lost one that has no workload only remembers its node."""
     return GPUDevice.objects.filter(cluster=cluster_id).exclude(phase=Phase.LOST, attachment=None)
+
+
+def booked_nodes(cluster_id: UUID) -> set[str]:
+    booked = Reservation.objects.filter(cluster=cluster_id, phase=ReservationPhase.BOOKED)
+    return {node for nodes in booked.values_list("booked_nodes", flat=True) for node in nodes}
 
 
 def holds_in_quarantine(cluster_id: UUID) -> QuerySet[GPUDevice]:
@@ -57,9 +64,10 @@ def uncordon(node: Node, *, actor: str) -> None:
 def drain_effect(node: Node) -> DrainEffect:
     devices = list(devices_on(node))
     return DrainEffect(
-        idle=[device for device in devices if not device.attachment_id],
-        in_use=[device for device in devices if device.attachment_id],
+        idle=[device for device in devices if not (device.attachment_id or device.occupied)],
+        in_use=[device for device in devices if device.attachment_id or device.occupied],
         without_device=occupants.of(node).without_device,
+        bookings=extensions.booked_on(node.cluster_id, [node.name]),
     )
 
 
@@ -71,9 +79,9 @@ def drain(node: Node, *, actor: str) -> None:
 
 
 def retire(cluster_id: UUID, name: str) -> bool:
-    """Stops placement on a node if, at that instant, it has no device. Cordon it next, or this lapses."""
+    """Stops placement on a node if, at that instant, it has no device or booking. Cordon it next, or this lapses."""
     with ledger.editing(cluster_id) as edit:
-        if occupying(cluster_id).filter(node=name).exists():
+        if occupying(cluster_id).filter(node=name).exists() or extensions.booked_on(cluster_id, [name]):
             return False
         for node in Node.objects.filter(cluster=cluster_id, name=name):
             edit.change(node, draining_since=timezone.now())

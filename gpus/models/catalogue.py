@@ -34,7 +34,7 @@ class GPUClassQuerySet(models.QuerySet["GPUClass"]):
         if not (hidden := _hidden_from(tenant_ids)):
             return self.all()
         candidates = GPUClass.objects.filter(pk__in=hidden).order_by().values_list("pk", flat=True).distinct()
-        for users in ("devices", "worker_pools"):
+        for users in ("devices", "worker_pools", "reservations"):
             hidden -= set(candidates.filter(**{f"{users}__tenant__in": tenant_ids}))
         return self.exclude(pk__in=hidden)
 
@@ -118,6 +118,20 @@ class GPUClass(Identified):
     price_per_gpu_hour = price_field(
         verbose_name="price per GPU-hour", null=True, blank=True, help_text="Empty is unpriced, not free."
     )
+    reserved_price_per_gpu_hour = price_field(
+        verbose_name="reserved price per GPU-hour",
+        null=True,
+        blank=True,
+        help_text="For reservations with dates. Without it, only a hoster can book one.",
+    )
+    fabric_label = models.CharField(
+        max_length=317,
+        blank=True,
+        db_default="",
+        default="",
+        validators=[validation.validate_label_key],
+        help_text="The node label whose equal values mean one fast network. Tenants never see it.",
+    )
     # Where and to whom it is offered. Null is all, so a list that loses its last entry opens nothing.
     # They are columns, not relations, because admission reads every class for every GPU pod.
     cluster_ids = models.JSONField(null=True, editable=False)
@@ -155,6 +169,7 @@ class GPUClass(Identified):
             deleted=self.deleted_at is not None,
             cluster_ids=_ids(self.cluster_ids),
             tenant_ids=_ids(self.tenant_ids),
+            fabric_label=self.fabric_label,
         )
 
     @staticmethod
@@ -162,8 +177,12 @@ class GPUClass(Identified):
         """Every class, as it stands in that cluster. One that left it keeps its nodes until its last device goes."""
         offers = [gpu_class.offer for gpu_class in _oldest_first()]
         if absent := {offer.id for offer in offers if cluster_id and not offer.is_offered_in(cluster_id)}:
-            lingering = GPUClass.objects.filter(pk__in=absent, devices__cluster=cluster_id)
-            absent -= set(lingering.order_by().values_list("pk", flat=True).distinct())
+            for users in (
+                Q(devices__cluster=cluster_id),
+                Q(reservations__cluster=cluster_id, reservations__ended_at=None),
+            ):
+                lingering = GPUClass.objects.filter(users, pk__in=absent)
+                absent -= set(lingering.order_by().values_list("pk", flat=True).distinct())
             offers = [replace(offer, absent=True) if offer.id in absent else offer for offer in offers]
         return Offers(offers, cluster_id, _audiences(offers))
 

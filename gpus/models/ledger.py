@@ -7,17 +7,17 @@ from django.db.models import Q
 from django.utils import timezone
 
 from clusters.models import Cluster
-from core.fields import Identified, name_field
+from core.fields import Identified, name_field, validate_name
 from gpus.domain import ledger_rows
-from gpus.domain.phases import DeviceType, Phase
+from gpus.domain.phases import DeviceType, OnExpiry, Phase
 from gpus.models.catalogue import GPUClass
-from gpus.models.fields import GPU_COUNT, choices
+from gpus.models.fields import GPU_COUNT, choices, price_field
 from tenants.models import Tenant
 
 R = TypeVar("R", bound=ledger_rows.Record)
 
 
-def _as_plain(row: models.Model, kind: type[R]) -> R:
+def as_record(row: models.Model, kind: type[R]) -> R:
     return kind(**{field: getattr(row, field) for field in kind.__struct_fields__})
 
 
@@ -81,7 +81,7 @@ class Attachment(LedgerRow):
         return f"{self.kind} {self.namespace}/{self.name}"
 
     def as_plain(self) -> ledger_rows.Attachment:
-        return _as_plain(self, ledger_rows.Attachment)
+        return as_record(self, ledger_rows.Attachment)
 
 
 class GPUDevice(LedgerRow):
@@ -120,6 +120,50 @@ class GPUDevice(LedgerRow):
     degraded = models.BooleanField(
         default=False, db_default=False, editable=False, help_text="It is on a node with a hardware fault."
     )
+    for_namespace = models.CharField(
+        max_length=63,
+        blank=True,
+        default="",
+        db_default="",
+        validators=[validate_name],
+        help_text="Shares the hold: any workload there that asks for its class runs inside it.",
+    )
+    overflow = models.BooleanField(
+        default=True,
+        db_default=True,
+        help_text="For a shared hold: a workload that finds no room inside goes on demand. Otherwise it waits.",
+    )
+    on_expiry = models.CharField(
+        max_length=4,
+        choices=choices(OnExpiry),
+        default="wait",
+        db_default="wait",
+        help_text="Whether an expired hold waits for its workloads to end, or stops them.",
+    )
+    reservation = models.ForeignKey(
+        "gpus.Reservation", models.DO_NOTHING, null=True, editable=False, related_name="devices"
+    )
+    # A commitment's price, on its holds.
+    price_per_gpu_hour = price_field(verbose_name="price per GPU-hour", null=True, editable=False)
+    occupied = models.PositiveIntegerField(
+        default=0, db_default=0, editable=False, help_text="How many of a shared hold's GPUs workloads have."
+    )
+    within = models.ForeignKey(
+        "self",
+        models.DO_NOTHING,
+        null=True,
+        editable=False,
+        related_name="occupants",
+        help_text="The shared hold whose GPUs it uses.",
+    )
+    # It waits, and counts in no quota yet: its group may never start, or it may find room in a shared hold.
+    provisional = models.BooleanField(default=False, db_default=False, editable=False)
+    # Its workload's group, as namespace/name.
+    group = models.CharField(max_length=317, blank=True, default="", db_default="", editable=False)
+    # An on-demand device's firm end.
+    ends_by = models.DateTimeField(null=True, editable=False)
+    # When a hoster moved it to the front of the queue.
+    promoted_at = models.DateTimeField(null=True, editable=False)
     # What its open usage record says: a workload, "" for idle, or null without a record.
     metered = models.CharField(max_length=400, null=True, editable=False)  # noqa: DJ001
     metered_since = models.DateTimeField(null=True, editable=False)
@@ -130,6 +174,7 @@ class GPUDevice(LedgerRow):
             models.Index(fields=["cluster", "node"]),
             models.Index(fields=["phase", "created_at"]),
             models.Index(fields=["id"], condition=Q(degraded=True), name="degraded_devices"),
+            models.Index(fields=["for_namespace"], name="shared_holds"),
         ]
         constraints = [
             models.UniqueConstraint(fields=["tenant", "name"], name="one_device_per_name"),
@@ -143,7 +188,28 @@ class GPUDevice(LedgerRow):
         return self.name
 
     def as_plain(self) -> ledger_rows.Device:
-        return _as_plain(self, ledger_rows.Device)
+        return as_record(self, ledger_rows.Device)
+
+
+class KeptRoom(LedgerRow):
+    """The nodes that are left to empty for a request that has waited long, or a failed member's for a while."""
+
+    # One of the request's devices. A pass drops the row once that no longer waits.
+    device_id = models.UUIDField()
+    gpu_class = models.ForeignKey(GPUClass, models.CASCADE, related_name="+")
+    # By node: the GPUs, CPU and memory that are kept.
+    nodes = models.JSONField()
+    # When they are all free, if all that is in the way has a firm end.
+    ready_at = models.DateTimeField(null=True)
+    # The fewest GPUs that have been missing, and since when.
+    missing = models.PositiveIntegerField()
+    progress_at = models.DateTimeField()
+    moves = models.PositiveIntegerField(default=0)
+    # If it is kept for a replacement: the group. The device is then the failed member's.
+    group = models.CharField(max_length=317, blank=True)
+
+    def __str__(self) -> str:
+        return f"Room for {self.device_id}"
 
 
 class Claim(LedgerRow):

@@ -47,6 +47,10 @@ class Node(LedgerRow):
     )
     quarantine_reason = models.TextField(blank=True, db_default="", default="")
     quarantined_since = models.DateTimeField(null=True)
+    earmarked = models.JSONField(
+        default=dict, db_default={}, help_text="By class, the unavailable GPUs that are kept for someone."
+    )
+    fabrics = models.JSONField(default=dict, db_default={}, help_text="By class, the fabric that it is on.")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="one_row_per_node")]
@@ -109,6 +113,7 @@ class Workload(LedgerRow):
     changed_at = models.DateTimeField()
     # Whether the cluster has an Event for this reason.
     announced = models.BooleanField(default=False)
+    group = models.CharField(max_length=253, blank=True, default="", db_default="")
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"

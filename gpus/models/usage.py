@@ -17,6 +17,8 @@ class UsageRecord(Identified):
     gpu_class = models.CharField("GPU class", max_length=63)
     device_id = models.UUIDField(db_index=True)
     device = models.CharField(max_length=63)
+    # Within a shared hold, the device of the workload that this record is for.
+    occupant_id = models.UUIDField(null=True)
     workload = models.CharField(max_length=400, blank=True, help_text="Empty while the device is idle.")
     count = models.PositiveIntegerField()
     price_per_gpu_hour = price_field(verbose_name="price per GPU-hour", null=True)
@@ -29,7 +31,12 @@ class UsageRecord(Identified):
     class Meta:
         indexes = [models.Index(fields=["tenant_id", "id"])]
         constraints = [
-            models.UniqueConstraint(fields=["device_id"], condition=Q(ended_at=None), name="one_open_record"),
+            models.UniqueConstraint(
+                fields=["device_id"], condition=Q(ended_at=None, occupant_id=None), name="one_open_record"
+            ),
+            models.UniqueConstraint(
+                fields=["occupant_id"], condition=Q(ended_at=None), name="one_open_record_per_occupant"
+            ),
             models.CheckConstraint(condition=Q(ended_at__gte=F("started_at")), name="usage_runs_forward"),
         ]
 

@@ -96,6 +96,9 @@ def _writes_to_pods(api: Kube, plan: Plan) -> list[Write]:
     sends += [("ungate", pod, partial(ungate, api, pod)) for pod in plan.ungate]
     sends += [("delete", pod, partial(_delete_unbound, api, pod)) for pod in plan.delete]
     sends += [("evict", pod, partial(api.evict, pod.name, pod.namespace, pod.uid)) for pod in plan.evict]
+    sends += [
+        ("stop", pod, partial(api.stop, pod.name, pod.namespace, pod.uid, grace)) for pod, grace in plan.stop
+    ]
     writes = (Write(f"{verb} {pod.uid}", pod.namespace, send) for verb, pod, send in sends)
     # Two steps may ask for the same deletion.
     return list({write.key: write for write in writes}.values())

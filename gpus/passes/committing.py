@@ -14,12 +14,12 @@ from clusters.models import Cluster
 from clusters.objects import text
 from core.leases import Lease
 from gpus.allocation import ledger
+from gpus.allocation.loading import MODELS, Loader
 from gpus.billing import metering
 from gpus.domain import ledger_rows
 from gpus.domain.ledger_rows import Record
 from gpus.passes import leaving_out, placement_times
 from gpus.passes.leaving_out import Change, Part
-from gpus.passes.loading import MODELS, Loader
 from gpus.planner.state.plan import Note, Plan
 from tenants import events
 from tenants.models import Event
@@ -97,8 +97,14 @@ def _tell(cluster: Cluster, faults: dict[Part, str]) -> None:
 
 
 def _is_overtaken(plan: Plan, unread: dict[str, set[str]]) -> bool:
-    """Whether a row that the plan writes, or a node that it places on, was written since it was read."""
+    """Whether a row that the plan writes, or a node that it places on, was written since it was read.
+
+    A booking rests on when everything else on its nodes ends, and what is placed there rests on the bookings.
+    """
     changes = plan.changes() if unread else []
+    books = any(kind is ledger_rows.Reservation for kind, _, _ in changes)
+    if books or MODELS[ledger_rows.Reservation].__name__ in unread:
+        return True
     relied_on = {(kind, row_id) for kind, row_id, _ in changes}
     nodes = {
         row.node for _, _, row in changes if isinstance(row, ledger_rows.Device | ledger_rows.Attachment)
@@ -132,7 +138,7 @@ def _write_rows(edit: ledger.Edit, cluster_id: UUID, changes: list[Change]) -> N
 def _event(note: Note) -> Event:
     subject = note.subject
     return Event(
-        tenant_id=subject.tenant_id if isinstance(subject, ledger_rows.Device) else None,
+        tenant_id=None if isinstance(subject, ledger_rows.NodeState) else subject.tenant_id,
         kind=events.kind_of(MODELS[type(subject)]),
         name=subject.name,
         object_id=str(subject.id),

@@ -20,9 +20,10 @@ from gpus.allocation import attaching, claims, class_changes, grants, quotas
 from gpus.domain import asks, holds
 from gpus.domain.keys import key_of
 from gpus.domain.ledger_rows import Device
-from gpus.domain.offers import Offers, excess
+from gpus.domain.offers import Offer, Offers, excess
 from gpus.domain.reasons import Reason, Wait
 from gpus.planner.placing import class_choice, gates
+from gpus.planner.state.charges import Answer, Charge
 from gpus.planner.state.class_refusals import ClassRefusal
 from gpus.planner.state.parking import Parked
 from gpus.planner.state.plan import Declaration
@@ -43,8 +44,11 @@ class Judge:
     def judge(self, view: Snapshot, unjudged: list[Runnable]) -> bool:
         """Attaches those that can be, and parks the others. Returns whether there is news for a plan."""
         waiting = {view.settings.tenant_of(workload.namespace) for workload in unjudged}
-        changed = self._changed({*filter(None, waiting), *view.parking.keys("tenant"), *view.class_refusals})
-        forgotten = {tenant_id for tenant_id in changed if view.class_refusals.pop(tenant_id, None)}
+        changed = self._changed(
+            {*filter(None, waiting), *view.parking.keys("tenant"), *view.class_refusals, *view.quota_answers}
+        )
+        remembered = view.class_refusals, view.quota_answers
+        forgotten = {tenant_id for tenant_id in changed for each in remembered if each.pop(tenant_id, None)}
         for device in view.devices.where("unplaced") if forgotten else ():
             if device.tenant_id in forgotten:
                 view.parking.wake(device.id)
@@ -80,6 +84,23 @@ class Judge:
                     self._trade_or_remember(view, device, wait)
         return has_tried
 
+    def charge(self, view: Snapshot, charges: Iterable[Charge]) -> bool:
+        """Returns whether any was tried."""
+        has_tried = False
+        for devices, ask, is_enquiry in charges:
+            tenant_id = devices[0].tenant_id
+            known = view.quota_answers.get(tenant_id, {}).get(ask)
+            if (known and (known.refusal or is_enquiry)) or not self._may_check(tenant_id):
+                continue
+            has_tried, refusal = True, self._switch(*devices, is_enquiry=is_enquiry)
+            if refusal or is_enquiry:
+                counts = sum(
+                    (Counter({view.offer(device): device.count}) for device in devices), Counter[Offer]()
+                )
+                is_lasting = bool(refusal) and class_changes.is_out_of_reach(tenant_id, counts)
+                view.quota_answers.setdefault(tenant_id, {})[ask] = Answer(refusal, is_lasting)
+        return has_tried
+
     def _trade_or_remember(self, view: Snapshot, device: Device, wait: Wait) -> None:
         """Two devices may each have the quota that the other waits for."""
         asked = class_choice.switch_of(view, device)
@@ -94,11 +115,12 @@ class Judge:
         )
         refusals[asked] = ClassRefusal(wait, is_lasting, device)
 
-    def _switch(self, *together: Device) -> Wait | None:
+    def _switch(self, *together: Device, is_enquiry: bool = False) -> Wait | None:
         try:
             with transaction.atomic():
                 class_changes.switch(self.cluster.pk, *together)
                 self.lease.renew()
+                transaction.set_rollback(is_enquiry)
         except Refusal as refusal:
             return _wait_for(refusal)
         return None
@@ -154,7 +176,16 @@ def _what_it_asks(view: Snapshot, workload: Runnable) -> Hashable:
         or view.attachments.first("key", key_of(workload))
     )
     maps = msgspec.json.encode((annotations, requests, offers.share_a_resource and wish), order="sorted")
-    return type(workload), workload.namespace, bool(workload.owner), has_its_own and owner, maps
+    deadline = workload.deadline_seconds if isinstance(workload, Pod) else 0
+    return (
+        type(workload),
+        workload.group,
+        deadline,
+        workload.namespace,
+        bool(workload.owner),
+        has_its_own and owner,
+        maps,
+    )
 
 
 def _is_within_every_cap(offers: Offers, workload: Runnable, units: dict[str, int]) -> bool:

@@ -13,7 +13,6 @@ from gpus.domain.ledger_rows import (
     Attachment,
     Claim,
     Device,
-    Incident,
     NodeState,
     Record,
     Workload,
@@ -49,7 +48,7 @@ def parts_of(plan: Plan) -> list[Part]:
 
     joined: dict[Hashable, set[Hashable]] = {row_id: {row_id} for row_id in versions}
     for row_id, rows in versions.items():
-        for key in set(filter(None, map(_whole_of, rows))):
+        for key in {key for row in rows for key in _wholes_of(row) if key}:
             larger, smaller = sorted((joined[row_id], joined.setdefault(key, {key})), key=len, reverse=True)
             larger |= smaller
             joined.update(dict.fromkeys(smaller, larger))
@@ -96,11 +95,16 @@ def leave_out(plan: Plan, parts: Sequence[Part], failed: Sequence[Part]) -> None
             items[:] = [item for item in items if ids.isdisjoint(_ids_in(item))]
 
 
-def _whole_of(row: Record) -> Hashable:
-    """The same for rows that are written together or not at all."""
-    if isinstance(row, Incident | AffectedDevice):
-        return row.id if isinstance(row, Incident) else row.incident_id
-    return row.key if isinstance(row, Attachment) else None
+def _wholes_of(row: Record) -> list[Hashable]:
+    """Rows that share one of these are written together or not at all."""
+    match row:
+        case AffectedDevice():
+            return [row.incident_id]
+        case Device():
+            return [row.reservation_id, row.within_id, row.group]
+        case Attachment():
+            return [row.key]
+    return []
 
 
 def _versions(plan: Plan, kind: type[Record], row_id: UUID) -> list[Record]:

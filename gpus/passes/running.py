@@ -15,18 +15,20 @@ from django.utils import timezone
 
 from clusters import namespaces, pass_state, rights
 from clusters.kube import Kube, KubeError, connection
-from clusters.mirror import listing, store
+from clusters.mirror import kind_of, listing, store
 from clusters.models import Cluster, Feed, PassState
 from clusters.objects import facts
+from clusters.objects.facts.groups import POD_GROUPS
 from core.compiled_queries import compiled
 from core.leases import Lease, LeaseLost
 from gpus import models, planner
 from gpus.admission import enforcement
 from gpus.allocation import ledger
+from gpus.allocation.loading import Loader, cluster_of, feeds_of
+from gpus.domain import groups
 from gpus.domain.ledger_rows import Workload
 from gpus.inventory import classes
 from gpus.passes import acting, committing, judging
-from gpus.passes.loading import Loader, cluster_of, feeds_of
 from gpus.planner.observing.attachments import Blind
 from gpus.planner.placing import strays
 from gpus.planner.state.plan import Plan
@@ -53,6 +55,8 @@ class Memory:
     outcomes: acting.Outcomes = field(default_factory=acting.Outcomes)
     enforced_for: object = None
     may_bind: bool | None = None
+    # The groups for which the cluster was asked whether it serves their PodGroups by now.
+    looked_for: set[str] = field(default_factory=set)
     circumstances: dict[UUID, Hashable] = field(default_factory=dict)
 
 
@@ -128,6 +132,7 @@ class _Pass:
 
     def run(self) -> Memory:
         self.loader.refresh(self._fresh_feeds)
+        self._look_for_pod_groups()
         is_full = self.loader.is_new
         self._enforce(repair=is_full)
         plan = self._settle(refresh=False)
@@ -146,7 +151,7 @@ class _Pass:
         if is_full:
             store.prune(self.cluster.pk, self.started_at)
             ledger.prune(self.cluster.pk)
-        if has_more or self.judge.has_more or plan.switches:
+        if has_more or self.judge.has_more or plan.switches or plan.charges:
             pass_state.request_pass(self.cluster.pk)
         return self.memory
 
@@ -160,6 +165,22 @@ class _Pass:
         finally:
             _listing_slots.release()
 
+    def _look_for_pod_groups(self) -> None:
+        """A scheduler may have been installed since its kind was last missed, and its first group must not split."""
+        view, known = self.loader.snapshot, self.memory.looked_for
+        new = {
+            key: pod.group.marker
+            for pod in view.pods.where("gated_with_pod_group")
+            if pod.group
+            and pod.group.marker in view.unserved_markers
+            and (key := groups.key_of(pod)) not in known
+        }
+        known |= new.keys()
+        for kind in {kind_of(POD_GROUPS[marker]) for marker in new.values()}:
+            if (found := listing.fetch(self.api, kind, self.lease.renew)).served:
+                store.apply_listing(self.cluster.pk, kind, found, timedelta(0))
+                self.loader.refresh()
+
     def _settle(self, *, refresh: bool) -> Plan:
         plan = self._decide(refresh)
         if plan.unconfirmed:
@@ -168,7 +189,7 @@ class _Pass:
                 self.lease.renew()
             plan = self._decide()
         for _ in range(SWITCH_ROUNDS):
-            if self.judge.switch(plan.after, plan.switches):
+            if self.judge.switch(plan.after, plan.switches) | self.judge.charge(plan.after, plan.charges):
                 plan = self._decide()
         plan = committing.commit(self.loader, self.lease, plan, self._decide)
         self.loader.is_new = False

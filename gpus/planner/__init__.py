@@ -16,10 +16,12 @@ from gpus.planner.observing import (
     outdated,
     rejected_pods,
     releases,
+    replacements,
     unstarted,
 )
-from gpus.planner.placing import gates, placer
-from gpus.planner.reporting import classes, nodes, workloads
+from gpus.planner.placing import bookings, gates, serving, stopping
+from gpus.planner.reporting import classes, nodes, reservations, workloads
+from gpus.planner.state import occupancy
 from gpus.planner.state.plan import Plan
 from gpus.planner.state.snapshot import Snapshot
 
@@ -29,6 +31,7 @@ STEPS = (
     faults.assess,
     attachments.follow,
     unstarted.take_back,
+    occupancy.follow,
     releases.finish,
     outdated.let_go,
     adoption.adopt,
@@ -36,15 +39,21 @@ STEPS = (
     drains.end_abandoned,
     lost_capacity.recover,
     lost_capacity.lose,
+    replacements.give_up,
+    occupancy.follow,
     # What to do about it.
-    placer.place,
+    bookings.keep,
+    serving.serve,
+    occupancy.follow,
     lost_capacity.stop_clocks,
     incidents.follow_devices,
     gates.open_or_judge,
     gates.replace_refused,
     gates.explain_unbound,
     gates.evict_from_draining,
+    stopping.stop_due,
     # What to tell.
+    reservations.report,
     workloads.report,
     nodes.report,
     classes.report,
@@ -62,6 +71,8 @@ def decide(snapshot: Snapshot, now: datetime, *, full: bool = True) -> Plan:
 
 def forecast(snapshot: Snapshot, imagined: Iterable[Node], now: datetime) -> dict[UUID, str]:
     """Which waiting devices would go to which of these nodes, if they joined now."""
+    snapshot = snapshot.copy()
+    snapshot.is_forecast = True
     supposed, names = snapshot.copy(), set()
     for node in imagined:
         supposed.see(node)

@@ -5,8 +5,11 @@ from datetime import datetime
 from msgspec import Struct
 
 from clusters.objects.facts.base import Facts
+from clusters.objects.facts.groups import Membership
 from clusters.objects.facts.scheduling import Scheduling
 from clusters.objects.quantities import Amounts
+
+USUAL_GRACE_SECONDS = 30
 
 
 class Owner(Struct, frozen=True, gc=False):
@@ -34,6 +37,8 @@ class Runnable(Facts, frozen=True, kw_only=True):
     terminating: bool = False
     # What keeps it from running, or from running on.
     trouble: Trouble | None = None
+    group: Membership | None = None
+    succeeded: bool = False
 
 
 class Pod(Runnable, frozen=True, kw_only=True):
@@ -55,6 +60,9 @@ class Pod(Runnable, frozen=True, kw_only=True):
     is_node_bound: bool = False
     # It has resource claims, or names a scheduler of its own, so only a scheduler knows where it fits.
     needs_scheduler: bool = False
+    # Its activeDeadlineSeconds, or 0, and its terminationGracePeriodSeconds.
+    deadline_seconds: int = 0
+    grace_seconds: int = USUAL_GRACE_SECONDS
 
 
 class Vmi(Runnable, frozen=True, kw_only=True):

@@ -7,14 +7,19 @@ from typing import Any, TypeVar
 import msgspec
 
 from clusters.objects import Json, facts, text
-from clusters.objects.reading import cleaning, cluster, salvage, storage, workloads
+from clusters.objects.reading import cleaning, cluster, groups, salvage, storage, workloads
 from clusters.objects.reading.paths import dig
 
 __all__ = ["Malformed", "dig", "read", "read_whole"]
 
 F = TypeVar("F", bound=facts.Facts)
 
-_READERS: dict[Any, Callable[[Json], Json]] = {**cluster.READERS, **storage.READERS, **workloads.READERS}
+_READERS: dict[Any, Callable[[Json], Json]] = {
+    **cluster.READERS,
+    **groups.READERS,
+    **storage.READERS,
+    **workloads.READERS,
+}
 _FAULTS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 

@@ -1,11 +1,14 @@
 """Pods, VMIs and VMs."""
 
 from clusters.objects import Json, facts, names
-from clusters.objects.reading import guest_devices, guest_status, pod_status, scheduling
+from clusters.objects.facts.workloads import USUAL_GRACE_SECONDS
+from clusters.objects.reading import groups, guest_devices, guest_status, pod_status, scheduling
 from clusters.objects.reading.paths import dig
 
 _OUR_ANNOTATIONS = (names.DEVICES, names.GPUS, names.ATTACHMENT)
 _DEFAULT_SCHEDULER = "default-scheduler"
+# The API server's own limit for a deadline. A grace has none.
+_LONGEST_SECONDS = 2**31
 
 
 def _runnable(obj: Json, template: Json) -> Json:
@@ -17,6 +20,8 @@ def _runnable(obj: Json, template: Json) -> Json:
         "owner": next((owner for owner in owners if owner.get("controller")), None),
         "terminating": bool(obj["metadata"].get("deletionTimestamp")),
         "finished": dig(obj, "status", "phase") in ("Succeeded", "Failed"),
+        "succeeded": dig(obj, "status", "phase") == "Succeeded",
+        "group": groups.membership(template),
     }
 
 
@@ -33,7 +38,14 @@ def _pod(obj: Json) -> Json:
         "is_node_bound": owner_kind in ("DaemonSet", "Node"),
         "needs_scheduler": bool(spec.get("resourceClaims"))
         or (spec.get("schedulerName") or _DEFAULT_SCHEDULER) != _DEFAULT_SCHEDULER,
+        "deadline_seconds": min(spec.get("activeDeadlineSeconds") or 0, _LONGEST_SECONDS),
+        "grace_seconds": max(0, min(_grace(spec), _LONGEST_SECONDS)),
     }
+
+
+def _grace(spec: Json) -> int:
+    grace = spec.get("terminationGracePeriodSeconds")
+    return USUAL_GRACE_SECONDS if grace is None else int(grace)
 
 
 def _guest(obj: Json, template: Json) -> Json:

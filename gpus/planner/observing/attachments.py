@@ -1,10 +1,10 @@
 """Following each attachment from admission, through the first sight of its workload, to its end."""
 
 from clusters.objects import names
-from clusters.objects.facts import Facts, Pod, Vmi
+from clusters.objects.facts import Facts, Pod, Runnable, Vmi
 from gpus.domain import rejections
 from gpus.domain.ledger_rows import Attachment
-from gpus.planner.observing import endings, handovers, rejected_pods, starts
+from gpus.planner.observing import endings, handovers, rejected_pods, replacements, starts
 from gpus.planner.state.plan import Plan
 
 
@@ -30,7 +30,7 @@ def follow(plan: Plan) -> None:
 def track(plan: Plan, attachment: Attachment) -> None:
     view = plan.after
     subject, pods = view.subject(attachment), view.pods_of(attachment)
-    parts: list[Facts] = [*pods, subject] if isinstance(subject, Vmi) else [*pods]
+    parts: list[Runnable] = [*pods, subject] if isinstance(subject, Vmi) else [*pods]
     if unconfirmed := _unconfirmed(plan, attachment, parts):
         plan.unconfirmed += unconfirmed
         return
@@ -51,6 +51,8 @@ def track(plan: Plan, attachment: Attachment) -> None:
 
     if not is_live:
         last = max(parts, key=lambda part: part.ended_at or plan.now)
+        if not any(part.succeeded for part in parts):
+            replacements.keep_room(plan, attachment)
         for hold in endings.end(plan, attachment, "ended", last.ended_at, last.estimated):
             if any(pod.node == hold.node and rejections.blames_the_node(pod) for pod in pods):
                 rejected_pods.move_if_idle(plan, hold)
@@ -76,9 +78,9 @@ def _bound(attachment: Attachment, pinned: Pod | None, pods: list[Pod]) -> list[
     return [*ended[:1], *[pod for pod in bound if pod.is_live][:1]]
 
 
-def _unconfirmed(plan: Plan, attachment: Attachment, parts: list[Facts]) -> list[Facts]:
+def _unconfirmed(plan: Plan, attachment: Attachment, parts: list[Runnable]) -> list[Facts]:
     view = plan.after
-    unconfirmed = [part for part in parts if part.unconfirmed]
+    unconfirmed: list[Facts] = [part for part in parts if part.unconfirmed]
     if view.subject(attachment) is None:
         kind = Pod if attachment.kind == names.POD else Vmi
         unconfirmed.append(kind(uid=attachment.uid, name=attachment.name, namespace=attachment.namespace))

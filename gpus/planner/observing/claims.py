@@ -52,7 +52,7 @@ def _in_use(plan: Plan, owner: str, tenant_id: UUID) -> Counter[Offer]:
     for start in view.attachments.where("key", owner):
         counts: Counter[Offer] = Counter()
         for device in view.devices_of(start) if start.tenant_id == tenant_id else ():
-            counts[view.offer(device)] += device.count
+            counts[view.offer(device)] += 0 if device.provisional or device.within_id else device.count
         most |= counts
     return most
 
@@ -75,9 +75,12 @@ def _declared(plan: Plan, vm: Vm, tenant_id: UUID, owner: str) -> dict[Offer, in
     held = list(map(view.offer, view.holds_of(vm, tenant_id, plan.now).for_vm))
     # Of the classes that it has claimed, the newest stands.
     had = {(offer := view.offers.by_id[claim.gpu_class_id]).resource: offer for claim in claims}
-    known = view.offers.seen_by(tenant_id, keeping=(offer.id for offer in (*held, *had.values())))
+    shared = list(map(view.offer, view.devices.where("shared_in", vm.namespace)))
+    known = view.offers.seen_by(tenant_id, keeping=(offer.id for offer in (*held, *had.values(), *shared)))
     try:
-        wanted, *_ = class_options.options(vm, known, view.nodes.values, held=held, had=had.values())
+        wanted, *_ = class_options.options(
+            vm, known, view.nodes.values, held=held, had=had.values() or shared
+        )
     except Refusal:
         return {}
     return {offer: min(count, MAX_COUNT) for offer, count in wanted.items()}

@@ -41,7 +41,8 @@ def let_go(plan: Plan, attachment: Attachment, pods: list[Pod]) -> bool:
 
 def _hand_over_running(plan: Plan, attachment: Attachment) -> None:
     view = plan.after
-    for hold in endings.end(plan, attachment, HOW):
+    shared = list(filter(None, (view.devices.get(each.within_id) for each in view.devices_of(attachment))))
+    for hold in (*endings.end(plan, attachment, HOW), *shared):
         room = view.rooms().get(hold.node)
         # The pod keeps the GPUs that it runs on, and the hold is not billed for them as well.
         if hold.is_placed and room and room.units[view.offer(hold).resource] < 0:

@@ -79,6 +79,9 @@ def follow_devices(plan: Plan) -> None:
 
 
 def _touch(plan: Plan, incident: Incident, device: Device, since: datetime) -> None:
+    if device.within_id:
+        # Its GPUs and its usage are its hold's.
+        return
     plan.put(
         AffectedDevice(
             id=dated_id(since, plan.after.settings.cluster_id, incident.id, device.id),
@@ -96,7 +99,7 @@ def _touch(plan: Plan, incident: Incident, device: Device, since: datetime) -> N
 def _mark(plan: Plan, device: Device, state: NodeState) -> None:
     outlook = (
         "Its workload is left running, and may be affected. Started again, it goes elsewhere if there is room."
-        if device.attachment_id
+        if device.attachment_id or device.occupied
         else "It moves to another node as soon as there is room."
     )
     fault = "The node keeps failing." if state.lapses else Cause(state.health_cause).summary

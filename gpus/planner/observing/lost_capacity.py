@@ -68,19 +68,20 @@ def _shed(plan: Plan, name: str, at: datetime) -> None:
         offer = view.offer(device)
         if not node.ready:
             lose_device(plan, device, Reason.NODE_NOT_READY, at)
-        elif view.is_pinned(device):
+        elif view.is_pinned(device) or device.within_id:
             continue
         elif view.rooms()[name].units[offer.resource] < 0 or not offer.is_served_by(node):
             lose_device(plan, device, Reason.GPUS_MISSING, at)
 
 
 def _message(plan: Plan, device: Device, reason: Reason) -> str:
-    if not plan.after.is_pinned(device):
+    is_free_to_move = bool(device.for_namespace) or not plan.after.is_pinned(device)
+    if is_free_to_move:
         outlook = "is placed again ahead of new orders"
     elif device.is_held and not device.released_at:
         outlook = "can't move until its workload has ended"
     else:
         outlook = "goes when its workload has ended"
-    is_stuck = plan.after.is_pinned(device) and reason == Reason.NODE_NOT_READY
+    is_stuck = not is_free_to_move and reason == Reason.NODE_NOT_READY
     advice = " While the node is down, only a forced deletion ends a pod." * is_stuck
     return f"{MESSAGES[reason]} It is not billed, and {outlook}.{advice}"

@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from clusters.objects.facts import Node, Pod
+from gpus.domain import transitions
 from gpus.domain.ledger_rows import Attachment, Device
 from gpus.domain.offers import Offer, Offers
 from gpus.domain.transitions import Tick
 from gpus.planner.observing import rejected_pods
+from gpus.planner.state import occupancy
 from gpus.planner.state.plan import Plan
 
 # A record waits this long for the kubelet's answer, so that a rejected pod gets none. It is then backdated.
@@ -35,7 +37,14 @@ def take_pod(plan: Plan, attachment: Attachment, pod: Pod) -> Attachment:
         if device.node == pod.node:
             plan.settle(device, since)
         else:
-            plan.place(device, pod.node, since, anchors=plan.after.volume_claims_of(pod))
+            hold = occupancy.hold_on(plan, device, attachment.namespace, pod.node)
+            moving = (
+                plan.apply(transitions.leave(device, plan.when(since)))
+                if device.within_id or hold
+                else device
+            )
+            anchors = plan.after.volume_claims_of(pod)
+            plan.place(moving, pod.node, since, anchors=anchors, within_id=hold.id if hold else None)
             plan.note(device, "Placed", f"Placed where {attachment.label} runs.", f"On {pod.node}.")
     return attachment
 

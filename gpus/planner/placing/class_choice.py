@@ -106,6 +106,7 @@ def _could_ever_take(room: Room, demand: Demand) -> bool:
         node=replace(room.node, taints=()),
         excluded={},
         earmarks=(),
+        departures=(),
         units=whole,
         spare=whole,
         cpu=whole.get(CPU, 0),

@@ -27,10 +27,22 @@ def of_idle(view: Snapshot, device: Device, now: datetime) -> Demand:
     vm = view.find(Vm, device.for_vm)
     claims = volumes.claim_keys(view, vm) if vm else device.anchors
     return replace(
-        Demand.of_hold(view.offer(device), device.count),
+        among_siblings(view, device, Demand.of_hold(view.offer(device), device.count)),
         volumes=volumes.reach(view, claims),
         binding=binding.of(view, claims),
         avoided=avoiding.nodes_for(view, None, now),
+    )
+
+
+def among_siblings(view: Snapshot, hold: Device, demand: Demand) -> Demand:
+    """A reservation's holds are on different nodes, and stay on its fabric."""
+    if (reservation := view.reservations.get(hold.reservation_id)) is None:
+        return demand
+    siblings = view.devices.where("reservation", reservation.id)
+    return replace(
+        demand,
+        apart=frozenset(each.node for each in siblings if each.is_placed and each.id != hold.id),
+        fabric=(view.offer(hold).fabric_label, reservation.fabric) if reservation.fabric else None,
     )
 
 

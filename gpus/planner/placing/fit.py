@@ -13,6 +13,7 @@ from clusters.objects.facts import Node, Scheduling
 from clusters.objects.quantities import CPU, MEMORY, PODS, Amounts
 from gpus.domain.offers import Offer, allows
 from gpus.domain.reasons import Reason, Wait
+from gpus.domain.timelines import NOTHING, Load
 from gpus.domain.wording import gpus
 from gpus.planner.placing import neighbours
 from gpus.planner.placing.binding import Binding
@@ -45,6 +46,9 @@ class Demand:
     avoided: frozenset[str] = frozenset()
     # An end that gpuplane or Kubernetes enforces. Such work may use units that are earmarked from later on.
     ends_at: datetime | None = None
+    # The label and the value of the fabric that it must be on, and the nodes that its siblings have.
+    fabric: tuple[str, str] | None = None
+    apart: frozenset[str] = frozenset()
     binding: Binding | None = None
     mounts: Mounts | None = None
     balance: Balance | None = None
@@ -52,12 +56,12 @@ class Demand:
 
     @classmethod
     def of_hold(cls, offer: Offer, count: int) -> "Demand":
-        return cls({offer: count}, {}, offer.cpu_per_gpu * count, offer.memory_per_gpu * count)
+        return cls({offer: count}, {}, *offer.set_aside(count)[1:])
 
     def __hash__(self) -> int:
         as_json = msgspec.json.encode((self.requests, self.wish, self.volumes), order="sorted")
         others = self.neighbours, self.avoided, self.ends_at, self.binding, self.mounts, self.balance
-        return hash((frozenset(self.counts.items()), as_json, others))
+        return hash((frozenset(self.counts.items()), as_json, others, self.fabric))
 
     def __str__(self) -> str:
         return " and ".join(gpus(count, offer.name) for offer, count in self.counts.items())
@@ -92,17 +96,24 @@ def obstacle(
         return Rule.TAINTED
     if not reaches(node, demand.volumes):
         return Rule.VOLUMES
+    if demand.fabric and demand.fabric not in node.labels.items():
+        return Rule.OTHER_FABRIC
+    if node.name in demand.apart:
+        return Rule.HAS_SIBLING
     # This comes before the GPUs, so that the reason stays the same while others take and free them.
     if demand.neighbours.lacks_company:
         return Rule.NO_COMPANY
     if node.name in demand.avoided:
         return Rule.AVOIDED
+    kept = NOTHING
     for offer, count in demand.counts.items():
-        withheld = earmarks.withheld(room.earmarks, offer.resource, claimants, demand.ends_at)
-        is_sold = not staying and room.units[offer.resource] - withheld < count
+        kept = earmarks.withheld(room.earmarks, offer.resource, claimants, demand.ends_at, room.departures)
+        is_sold = not staying and room.units[offer.resource] - kept.units < count
         if is_sold or _lacks(room.spare.get(offer.resource, 0), demand.requests.get(offer.resource, 0)):
             return Rule.NO_FREE_GPUS
     if is_short or _lacks(room.cpu, demand.cpu) or _lacks(room.memory, demand.memory):
+        return Rule.RESOURCES
+    if (kept.cpu or kept.memory) and _takes_what_is_kept(demand, room, kept, staying):
         return Rule.RESOURCES
     if wish and wish.host_ports and _ports_clash(wish, room):
         return Rule.HOST_PORTS
@@ -189,6 +200,9 @@ def wait_for(
         case Rule.VOLUMES:
             message = f"No available node {able} can reach its disks."
             return Wait(Reason.VOLUME_NODE_CONFLICT, message)
+        case Rule.OTHER_FABRIC | Rule.HAS_SIBLING:
+            message = f"No other node that it may use has {wanted} free. It goes ahead as soon as one does."
+            return Wait(Reason.NO_CAPACITY, message)
         case Rule.NO_COMPANY:
             message = "No pod that its pod affinity selects is on a node. It goes ahead beside one that is."
             return Wait(Reason.POD_AFFINITY_CONFLICT, message)
@@ -232,6 +246,15 @@ def wait_for(
             return Wait(Reason.POD_AFFINITY_CONFLICT, message)
     message = f"No node {able} is in service. The hoster can see why."
     return Wait(Reason.NO_ELIGIBLE_NODES, message)
+
+
+def _takes_what_is_kept(demand: Demand, room: Room, kept: Load, staying: bool) -> bool:
+    """What a hold has set aside is its own, whatever is earmarked."""
+    own = NOTHING
+    for offer, count in demand.counts.items() if staying else ():
+        own = own.plus(offer.set_aside(count))
+    left = Load(0, max(own.cpu, room.cpu - kept.cpu), max(own.memory, room.memory - kept.memory))
+    return not left.covers(Load(0, demand.cpu, demand.memory))
 
 
 def _lacks(left: int, wanted: int) -> bool:

@@ -26,13 +26,11 @@ def topics_of(demand: Demand, workload: Runnable | None) -> Iterator[Hashable]:
             yield from _needed_by({"labelSelector": rule.selector}, workload)
 
 
-def wake_their_watchers(view: Snapshot) -> bool:
-    """Returns whether anything was woken."""
+def wake_their_watchers(view: Snapshot) -> None:
     parking = view.parking
     if not parking.has_watchers:
-        return False
+        return
     view.room_table()
-    count = parking.count
     for pod in parking.moved_pods:
         has_volumes = pod.scheduling.claims or pod.scheduling.disks
         parking.wake_watchers(pod.uid, *[STORAGE] * bool(has_volumes))
@@ -40,7 +38,6 @@ def wake_their_watchers(view: Snapshot) -> bool:
             if (own := parked.workload) and (neighbours.minds(view, own, pod) or spread.minds(own, pod)):
                 parking.wake(*parked.ids)
     parking.moved_pods.clear()
-    return parking.count < count
 
 
 def _needed_by(term: Json, holder: Pod) -> list[Hashable]:

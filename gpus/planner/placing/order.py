@@ -1,11 +1,16 @@
-"""The order of service. Pod priority plays no part, and a request that doesn't fit blocks nobody."""
+"""The order of service. Pod priority plays no part, and a request that doesn't fit blocks nobody.
+
+A booking needs no place in it: its units are earmarked, and it takes them before anyone is served.
+"""
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import IntEnum, auto
 from uuid import UUID
 
+from gpus.domain.ledger_rows import Device
 from gpus.domain.phases import Phase
+from gpus.domain.timelines import ALWAYS, NEVER
 from gpus.planner.placing.requests import Request
 
 
@@ -13,6 +18,7 @@ class Tier(IntEnum):
     """What a tenant already has comes before what is newly asked for."""
 
     LOST = auto()
+    REPLACEMENT = auto()
     MOVING = auto()
     WAITING = auto()
 
@@ -20,15 +26,25 @@ class Tier(IntEnum):
 def tier_of(request: Request) -> Tier:
     if request.is_move:
         return Tier.MOVING
-    return Tier.LOST if any(device.phase == Phase.LOST for device in request.devices) else Tier.WAITING
+    if any(device.phase == Phase.LOST for device in request.devices):
+        return Tier.LOST
+    return Tier.REPLACEMENT if request.is_replacement else Tier.WAITING
 
 
 def in_order(requests: Iterable[Request]) -> list[Request]:
-    """By tier, then the oldest first."""
     return sorted(requests, key=_place_in_line)
 
 
-def _place_in_line(request: Request) -> tuple[Tier, datetime, UUID]:
-    ages = [device.created_at for device in request.devices if not device.is_placed]
-    since = min(ages, default=(request.attachment or request.devices[0]).created_at)
-    return tier_of(request), since, request.devices[0].id
+def seniority(device: Device) -> tuple[timedelta, datetime]:
+    """Those that a hoster has moved to the front, the latest first. Then the oldest."""
+    return NEVER - (device.promoted_at or ALWAYS), device.created_at
+
+
+def _place_in_line(request: Request) -> tuple[Tier, tuple[timedelta, datetime], UUID]:
+    waiting = (device for member in request.members for device in member.devices if not device.is_placed)
+    since = (request.attachment or request.devices[0]).created_at
+    return (
+        tier_of(request),
+        min(map(seniority, waiting), default=(NEVER - ALWAYS, since)),
+        request.devices[0].id,
+    )

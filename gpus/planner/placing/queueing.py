@@ -5,17 +5,20 @@ from typing import NamedTuple
 
 from clusters.objects import names
 from clusters.objects.facts import Pod
+from gpus.domain.ledger_rows import Device
 from gpus.domain.phases import Phase
-from gpus.domain.reasons import Reason, Wait
+from gpus.domain.reasons import FOR_CAPACITY, Reason, Wait
 from gpus.planner.placing import fit, moved_pods
 from gpus.planner.placing.fit import Demand
 from gpus.planner.placing.requests import Request
+from gpus.planner.state.earmarks import Purpose
 from gpus.planner.state.parking import Parked
 from gpus.planner.state.plan import Plan
 from gpus.planner.state.rooms import Room, Rule
 from gpus.planner.state.snapshot import Snapshot
 
 MACHINE_COMING = "No node has room now. A new machine is on its way for it."
+MAKING_ROOM = "It has waited long, so room is being kept for it as other work ends."
 GAVE_BACK = "No node fits its workload, so it gave its GPUs back and waits for one that does."
 
 
@@ -34,22 +37,61 @@ class Shortage(NamedTuple):
         )
 
 
+class Vacancy(NamedTuple):
+    """A team waits for more room than any one node has, and a shared hold's workload for that hold's node too."""
+
+    demands: tuple[Demand, ...]
+    nodes: frozenset[str]
+
+    def is_changed_by(self, room: Room) -> bool:
+        return room.node.name in self.nodes or any(not fit.obstacle(demand, room) for demand in self.demands)
+
+
+class Left(NamedTuple):
+    """A request that was tried, and waits."""
+
+    request: Request
+    wait: Wait
+    # Its demands in each class that was tried. With none, it stays awake.
+    tried: Sequence[Demand]
+    # What room would have to be made for.
+    needs: Sequence[Demand] = ()
+    awaits_quota: bool = False
+    is_joint: bool = False
+
+
 def tell(plan: Plan, request: Request, wait: Wait, *, is_blocked: bool = False) -> Wait:
-    if not is_blocked and any(device.awaits_machine for device in request.devices):
+    view = plan.after
+    members = [[view.devices.rows[device.id] for device in each.devices] for each in request.everyone]
+    devices = [device for own in members for device in own]
+    is_for_room = not is_blocked and wait.reason not in (Reason.HOLD_FULL, Reason.QUOTA_EXCEEDED)
+    if is_for_room and any(device.awaits_machine for device in devices):
         wait = Wait(Reason.MACHINE_COMING, MACHINE_COMING, wait.exclusions)
+    elif wait.reason in FOR_CAPACITY and any(view.kept_rooms.ids("device", device.id) for device in devices):
+        wait = Wait(Reason.MAKING_ROOM, f"{wait.message} {MAKING_ROOM}", wait.exclusions)
+    group = request.team.group if request.team else None
+    for member, own in zip(request.everyone, members, strict=True):
+        _tell_member(plan, member, own, wait, group)
+    return wait
+
+
+def _tell_member(plan: Plan, request: Request, devices: list[Device], wait: Wait, group: str | None) -> None:
     if attachment := request.attachment:
         plan.set_wait(attachment.uid, wait)
         if not plan.after.keeps_unbilled_gpus(attachment):
             plan.put(attachment, unbound_since=None)
-    for device in request.devices:
+    for device in devices:
         if device.is_placed:
             continue
+        if group and not device.is_held:
+            device = plan.put(
+                device, group=group, provisional=device.provisional or wait.reason != Reason.QUEUED
+            )
         is_news = device.phase == Phase.PENDING and (device.reason, device.message) != wait[:2]
         if is_news:
             device = plan.put(device, reason=wait.reason, message=wait.message)
         if is_news or plan.full or not device.exclusions:
             plan.put(device, exclusions=wait.exclusions)
-    return wait
 
 
 def give_back(plan: Plan, request: Request) -> bool:
@@ -61,23 +103,22 @@ def give_back(plan: Plan, request: Request) -> bool:
     if not (attachment and view.keeps_unbilled_gpus(attachment)):
         return False
     for device in view.devices.where("attachment", attachment.id):
-        if device.is_placed and not device.is_held:
+        if device.is_placed and not (device.is_held or device.within_id):
             plan.settle(device, phase=Phase.PENDING, node="")
             plan.note(device, "GaveBack", GAVE_BACK, f"From {device.node}.")
     return True
 
 
-def wake_for_changed_rooms(view: Snapshot) -> bool:
-    """Returns whether anything was woken."""
+def wake_for_changed_rooms(view: Snapshot) -> None:
     rooms, parking = view.rooms(), view.parking
     changed = [rooms[name] for name in parking.changed_rooms if name in rooms]
     parking.changed_rooms.clear()
-    for_pods = moved_pods.wake_their_watchers(view)
+    moved_pods.wake_their_watchers(view)
+    parking.wake(*(earmark.claimant_id for room in changed for earmark in room.earmarks))
     needs = parking.keys("need") if changed else ()
     met = [need for need in needs if any(each.is_changed_by(room) for each in need for room in changed)]
     for need in met:
         parking.wake_where("need", need)
-    return for_pods or bool(met)
 
 
 class Attendant:
@@ -92,8 +133,8 @@ class Attendant:
             by_namespace = wait.reason != Reason.OTHER_GATES and self._may_have_volumes(request)
             self._park(request, wait, None, by_namespace=by_namespace)
 
-    def park(self, request: Request, wait: Wait, demands: Sequence[Demand]) -> None:
-        """`demands` are the request's in each class that was tried. With none, it stays awake."""
+    def park(self, left: Left) -> None:
+        request, wait, demands = left[:3]
         shortages, topics = list[Shortage | None](), list[Hashable]()
         for demand in demands:
             of_room = None if demand.neighbours.lacks_company else self._shortage(_alone(demand))
@@ -102,17 +143,25 @@ class Attendant:
                 return
             shortages.append(of_room or self._shortage(demand))
             # Even while a class is full, other pods decide whether it is the one to wait for.
-            if not of_room or self.view.offers.share_a_resource:
+            if not of_room or self.view.offers.share_a_resource or left.is_joint:
                 topics += moved_pods.topics_of(demand, request.workload)
         if demands:
             # A class that has room for it was refused by a quota, and a change to that wakes it.
-            need = tuple(filter(None, shortages))
+            need: tuple[Shortage | Vacancy, ...] = tuple(dict.fromkeys(filter(None, shortages)))
+            need += (self._vacancy(request, wait, demands),) if left.is_joint else ()
             self._park(request, wait, need, topics, by_namespace=self._may_have_volumes(request))
+
+    def _vacancy(self, request: Request, wait: Wait, demands: Sequence[Demand]) -> Vacancy:
+        shared = (
+            self.view.devices.where("shared_in", request.attachment.namespace) if request.attachment else ()
+        )
+        outside = () if wait.reason in (Reason.HOLD_FULL, Reason.QUOTA_EXCEEDED) else map(_alone, demands)
+        return Vacancy(tuple(dict.fromkeys(outside)), frozenset(hold.node for hold in shared))
 
     def _may_have_volumes(self, request: Request) -> bool:
         """A hold's VM may be written later, and a VMI can get a disk that its launcher doesn't have."""
-        workload = request.workload
-        return not isinstance(workload, Pod) or bool(workload.scheduling.claims or workload.vmi_uid)
+        workloads = (member.workload for member in request.members)
+        return any(not isinstance(each, Pod) or each.scheduling.claims or each.vmi_uid for each in workloads)
 
     def _park(
         self,
@@ -125,22 +174,33 @@ class Attendant:
     ) -> None:
         view, attachment, first = self.view, request.attachment, request.devices[0]
         # What has or had a node, or a claim to one, is rare and has more to wait for.
-        if (
-            any(device.node for device in request.devices)
-            or view.earmarks.keys("claimant") & request.claimants
-        ):
+        devices = [device for member in request.everyone for device in member.devices]
+        claims = (earmark for each in request.claimants for earmark in view.earmarks.where("claimant", each))
+        if any(device.node for device in devices) or any(e.purpose != Purpose.MAKING_ROOM for e in claims):
             return
         # Its gate is still to be opened.
         if isinstance(pod := request.workload, Pod) and names.GATE in pod.gates and not view.guards(pod):
             return
-        ids: set[Hashable] = {device.id for device in request.devices}
-        if attachment and request.workload:
-            ids |= {attachment.id, attachment.uid, request.workload.uid}
+        ids: set[Hashable] = {device.id for device in devices}
+        for member in request.everyone:
+            if member.attachment and member.workload:
+                ids |= {member.attachment.id, member.attachment.uid, member.workload.uid}
+        ids |= {request.team.group} if request.team and request.team.group else set()
         namespace = attachment.namespace if attachment else first.for_vm.partition("/")[0]
-        uid = attachment.uid if attachment else ""
+        uid, *fellows = (member.attachment.uid if member.attachment else "" for member in request.everyone)
         watched = namespace if by_namespace else ""
         view.parking.park(
-            Parked(tuple(ids), uid, wait, namespace=watched, need=need, workload=request.workload), topics
+            Parked(
+                tuple(ids),
+                uid,
+                wait,
+                namespace=watched,
+                need=need,
+                workload=request.workload,
+                home=namespace if attachment else "",
+                fellows=tuple(fellows),
+            ),
+            topics,
         )
 
     def _shortage(self, demand: Demand) -> Shortage | None:
@@ -162,4 +222,6 @@ class Attendant:
 
 def _alone(demand: Demand) -> Demand:
     """Without other pods and volumes, so that a long queue has few needs."""
-    return Demand(demand.counts, demand.requests, demand.cpu, demand.memory, demand.wish)
+    return Demand(
+        demand.counts, demand.requests, demand.cpu, demand.memory, demand.wish, ends_at=demand.ends_at
+    )

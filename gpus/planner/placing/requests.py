@@ -11,13 +11,14 @@ from msgspec import structs
 
 from clusters.objects import names
 from clusters.objects.facts import Pod, Runnable
-from gpus.domain import asks, class_options, offers
+from gpus.domain import asks, class_options, firm_ends, offers
 from gpus.domain.ledger_rows import Attachment, Device
 from gpus.domain.offers import Offer
 from gpus.domain.phases import ClassMode, Phase
 from gpus.domain.reasons import NOT_ENFORCED, SUSPENDED, Reason, Wait
 from gpus.planner.placing import demands, strays, term_limits, volumes
 from gpus.planner.placing.fit import Demand
+from gpus.planner.state.earmarks import URGENT
 from gpus.planner.state.snapshot import Snapshot
 
 NOT_ENTITLED = Wait(Reason.NOT_ENTITLED, "The tenant no longer has the vGPU entitlement. Ask your hoster.")
@@ -39,6 +40,21 @@ class Request:
     awaited: Runnable | None = None
     # An idle device that has a node, and was asked to leave it.
     is_move: bool = False
+    # The first of several requests that are served together stands for all of them.
+    team: "Team | None" = None
+    # It replaces a member of a running group.
+    is_replacement: bool = False
+    # The other devices whose earmarks it may use.
+    also_claims: tuple[UUID, ...] = ()
+
+    @property
+    def members(self) -> tuple["Request", ...]:
+        return self.team.members if self.team else (self,)
+
+    @property
+    def everyone(self) -> tuple["Request", ...]:
+        """All that wait for as long as this one does."""
+        return (*self.members, *(self.team.extras if self.team else ()))
 
     @property
     def identity(self) -> Hashable:
@@ -48,7 +64,24 @@ class Request:
     @property
     def claimants(self) -> list[UUID]:
         """Whose earmarks it may use."""
-        return [*(device.id for device in self.devices), self.devices[0].tenant_id]
+        is_urgent = self.is_replacement or any(device.phase != Phase.PENDING for device in self.devices)
+        own = (device.id for device in self.devices)
+        return [*own, *self.also_claims, self.devices[0].tenant_id, *[URGENT] * is_urgent]
+
+
+@dataclass(frozen=True)
+class Team:
+    """A group's members, or a reservation's holds: all of them are placed, or none."""
+
+    members: tuple[Request, ...]
+    # How a message about all of them begins.
+    title: str
+    # A group's key, and its members beyond its size, which follow one by one.
+    group: str = ""
+    extras: tuple[Request, ...] = ()
+    needs_one_fabric: bool = False
+    # The nodes of the members that run already.
+    beside: tuple[str, ...] = ()
 
 
 def waiting(view: Snapshot) -> tuple[list[Request], list[tuple[Request, Wait]]]:
@@ -91,7 +124,27 @@ def in_each_class(view: Snapshot, request: Request) -> list[Request]:
 
 
 def demand_of(view: Snapshot, request: Request, now: datetime) -> Demand:
-    counts, workload = _counts(view, request), request.workload or request.awaited
+    demand = _open_ended(view, request, now)
+    end = firm_end(view, request, now)
+    return replace(demand, ends_at=end) if end else demand
+
+
+def firm_end(view: Snapshot, request: Request, now: datetime) -> datetime | None:
+    """By when all of its devices would be free again, if it were placed now."""
+    clearing, ends = view.settings.clearing, []
+    for device in request.devices:
+        if device.is_held:
+            end = firm_ends.of_device(device, clearing)
+        else:
+            end = firm_ends.of_workload(request.workload, now, clearing)
+        if end is None:
+            return None
+        ends.append(end)
+    return max(ends, default=None)
+
+
+def _open_ended(view: Snapshot, request: Request, now: datetime) -> Demand:
+    counts, workload = counts_of(view, request), request.workload or request.awaited
     if workload is None:
         return demands.of_idle(view, request.devices[0], now)
     if request.awaited or not isinstance(workload, Pod):
@@ -116,7 +169,9 @@ def _of_idle_holds(view: Snapshot, of_workloads: list[Request]) -> Iterator[Requ
     spoken_for = {device.id for request in of_workloads for device in request.devices}
     for device_id in view.parking.awake(view.devices.ids("unplaced")):
         device = view.devices.rows[device_id]
-        if device.is_held and device.id not in spoken_for and not view.is_pinned(device):
+        # A shared hold leaves its occupants behind, since one pod that won't end would keep all of it.
+        is_free = (device.for_namespace and not device.released_at) or not view.is_pinned(device)
+        if device.is_held and device.id not in spoken_for and is_free:
             yield Request((device,))
 
 
@@ -132,7 +187,11 @@ def _holds_of(blocked: Request) -> Iterator[Request]:
 def _moves(view: Snapshot) -> list[Request]:
     moving = {device.id: device for device in view.devices.where("moving")}
     for state in (*view.node_states.where("draining"), *view.node_states.where("quarantined")):
-        moving |= {d.id: d for d in view.devices.where("node", state.name) if d.phase == Phase.BOUND}
+        moving |= {
+            d.id: d
+            for d in view.devices.where("node", state.name)
+            if d.phase == Phase.BOUND and not d.within_id
+        }
     return [Request((device,), is_move=True) for device in moving.values()]
 
 
@@ -148,7 +207,8 @@ def _classes_for(view: Snapshot, request: Request, device: Device) -> list[Devic
     is_alone = sum(view.offer(other).resource == resource for other in request.devices) == 1
     if asks.is_annotated(subject) or not is_alone or subject.requests.get(resource) != device.count:
         return [device]
-    known = view.offers.seen_by(device.tenant_id, keeping=[device.gpu_class_id])
+    shared = (hold.gpu_class_id for hold in view.devices.where("shared_in", attachment.namespace))
+    known = view.offers.seen_by(device.tenant_id, keeping=[device.gpu_class_id, *shared])
     return [
         device
         if offer.id == device.gpu_class_id
@@ -159,10 +219,10 @@ def _classes_for(view: Snapshot, request: Request, device: Device) -> list[Devic
 
 def _class_blocker(view: Snapshot, request: Request) -> Wait | None:
     """What admission checked of the classes, for the hoster may have changed them while the request waited."""
-    counts, subject = _counts(view, request), request.attachment and view.subject(request.attachment)
+    counts, subject = counts_of(view, request), request.attachment and view.subject(request.attachment)
     for device in request.devices:
         offer = view.offer(device)
-        if offer.deleted and device.phase == Phase.PENDING:
+        if offer.deleted and device.phase == Phase.PENDING and not _is_shared(view, request, device):
             return offers.deleted(offer)
         if fault := view.fault(offer):
             return fault
@@ -175,7 +235,12 @@ def _class_blocker(view: Snapshot, request: Request) -> Wait | None:
     return Wait(Reason.INVALID_REQUEST, too_much) if too_much else None
 
 
-def _counts(view: Snapshot, request: Request) -> dict[Offer, int]:
+def _is_shared(view: Snapshot, request: Request, device: Device) -> bool:
+    shared = view.devices.where("shared_in", request.attachment.namespace) if request.attachment else ()
+    return any(hold.gpu_class_id == device.gpu_class_id for hold in shared)
+
+
+def counts_of(view: Snapshot, request: Request) -> dict[Offer, int]:
     counts: Counter[Offer] = Counter()
     for device in request.devices:
         counts[view.offer(device)] += device.count
@@ -194,7 +259,7 @@ def _pod_blocker(view: Snapshot, request: Request, pod: Pod) -> Wait | None:
         return strays.CREATE_AGAIN
     if others := [gate for gate in pod.gates if gate != names.GATE]:
         return Wait(Reason.OTHER_GATES, f"It gets its GPUs once its other gates open: {', '.join(others)}.")
-    counts = _counts(view, request)
+    counts = counts_of(view, request)
     for resource, asked in view.offers.units_in(pod.requests).items():
         if asked > (given := sum(count for offer, count in counts.items() if offer.resource == resource)):
             message = f"It asks for {asked} of {resource} but was admitted with {given}. Create it again."

@@ -8,8 +8,15 @@ def report(plan: Plan) -> None:
     rooms = view.rooms()
     for name in sorted(view.unreported_nodes):
         if room := rooms.get(name):
+            offers = map(view.offers.by_name.__getitem__, room.report)
+            fabrics = {offer.name: fabric for offer in offers if (fabric := offer.fabric_of(room.node))}
             plan.put(
-                view.node_state(name), ready=room.node.ready, cordoned=room.node.cordoned, gpus=room.report
+                view.node_state(name),
+                ready=room.node.ready,
+                cordoned=room.node.cordoned,
+                gpus=room.report,
+                earmarked=room.earmarked,
+                fabrics=fabrics,
             )
         elif state := view.node_states.first("name", name):
             if state.quarantine:

@@ -2,7 +2,7 @@
 
 from clusters.objects import names
 from clusters.objects.facts import Pod, Runnable
-from gpus.domain import asks
+from gpus.domain import asks, groups
 from gpus.domain.ledger_rows import Workload, derived_id
 from gpus.planner.reporting import workload_states
 from gpus.planner.state.plan import Plan
@@ -25,7 +25,7 @@ def row_of(plan: Plan, key: str, instance: Runnable | None) -> Workload | None:
     own = view.devices_of(attachment) if attachment else []
     if tenant_id and not attachment:
         own = view.holds_of(subject, tenant_id, plan.now).all
-    devices = sorted(device.name for device in own)
+    devices = sorted((view.devices.get(device.within_id) or device).name for device in own)
     if not (devices or any(asks.wants_gpus(part, view.offers) for part in (vm, instance) if part)):
         return None
     if instance:
@@ -44,4 +44,5 @@ def row_of(plan: Plan, key: str, instance: Runnable | None) -> Workload | None:
         reason=state.reason,
         message=state.message,
         changed_at=plan.now,
+        group=groups.name_in(groups.key_of(instance or subject)),
     )

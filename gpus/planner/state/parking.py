@@ -27,6 +27,10 @@ class Parked(NamedTuple):
     need: Hashable = None
     # Its pod or VMI, whose terms say which other pods matter to it.
     workload: Runnable | None = None
+    # The namespace whose shared holds it could use.
+    home: str = ""
+    # The other workloads of its group, which are told the same.
+    fellows: tuple[str, ...] = ()
 
 
 class Parking:
@@ -45,6 +49,7 @@ class Parking:
             tenant=lambda parked: parked.tenant_id,
             namespace=lambda parked: parked.namespace,
             need=lambda parked: parked.need,
+            home=lambda parked: parked.home,
         )
 
     def copy(self) -> "Parking":
@@ -66,10 +71,10 @@ class Parking:
         self.wake(*parked.ids)
         for topic in topics:
             self._watchers.setdefault(topic, set()).add(parked.ids[0])
-        self._table.set(parked.ids, parked)
+        self._table.set(parked.ids[0], parked)
         self._by_id |= dict.fromkeys(parked.ids, parked)
         if parked.uid:
-            self.waits[parked.uid] = parked.wait
+            self.waits |= dict.fromkeys((parked.uid, *parked.fellows), parked.wait)
 
     def awake(self, ids: Collection[Any]) -> set[Any]:
         return set(ids).difference(self._by_id)
@@ -80,14 +85,15 @@ class Parking:
     def wake(self, *ids: Hashable) -> None:
         for each in ids if self._by_id else ():
             if parked := self._by_id.get(each):
-                self._table.set(parked.ids, None)
-                self.waits.pop(parked.uid, None)
+                self._table.set(parked.ids[0], None)
+                for uid in (parked.uid, *parked.fellows):
+                    self.waits.pop(uid, None)
                 for own in parked.ids:
                     del self._by_id[own]
 
     def wake_where(self, index: str, key: Hashable) -> None:
         for parked in self._table.where(index, key) if self._by_id else ():
-            self.wake(*parked.ids)
+            self.wake(parked.ids[0])
 
     def watchers(self, *topics: Hashable) -> list[Parked]:
         ids = {each for topic in topics for each in self._watchers.get(topic, ())}

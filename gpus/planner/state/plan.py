@@ -14,10 +14,11 @@ from msgspec.structs import replace
 
 from clusters.objects.facts import Facts, Pod, Runnable
 from gpus.domain import transitions
-from gpus.domain.ledger_rows import Attachment, Device, NodeState, Record
+from gpus.domain.ledger_rows import Attachment, Device, NodeState, Record, Reservation
 from gpus.domain.offers import Offer
 from gpus.domain.reasons import Wait
 from gpus.domain.transitions import Tick, Transition, When
+from gpus.planner.state.charges import Charge
 from gpus.planner.state.earmarks import Earmark
 from gpus.planner.state.snapshot import Snapshot
 
@@ -27,7 +28,7 @@ R = TypeVar("R", bound=Record)
 class Note(NamedTuple):
     """An event for the timeline. Tenants don't see `detail`."""
 
-    subject: Device | NodeState
+    subject: Device | NodeState | Reservation
     reason: str
     message: str
     detail: str = ""
@@ -66,12 +67,15 @@ class Plan:
     # These need a tenant's quotas too, which no snapshot has. A switch is a device in the class that it should get.
     unclaimed: list[Declaration] = field(default_factory=list)
     switches: list[Device] = field(default_factory=list)
+    charges: list[Charge] = field(default_factory=list)
 
     pins: list[tuple[Pod, Attachment]] = field(default_factory=list)
     binds: list[tuple[Pod, Attachment]] = field(default_factory=list)
     ungate: list[Pod] = field(default_factory=list)
     evict: list[Pod] = field(default_factory=list)
     delete: list[Pod] = field(default_factory=list)
+    # With the most seconds of grace that each may take.
+    stop: list[tuple[Pod, int]] = field(default_factory=list)
 
     _waits: dict[str, Wait] = field(default_factory=dict)
     _written: dict[tuple[type[Record], UUID], None] = field(default_factory=dict)
@@ -140,7 +144,9 @@ class Plan:
         else:
             self._waits.pop(uid, None)
 
-    def note(self, subject: Device | NodeState, reason: str, message: str, detail: str = "") -> None:
+    def note(
+        self, subject: Device | NodeState | Reservation, reason: str, message: str, detail: str = ""
+    ) -> None:
         self.notes.append(Note(subject, reason, message, detail))
 
     def when(self, at: datetime | None = None, estimated: bool = False) -> When:

@@ -1,7 +1,8 @@
 """What is taken and what is left on one node."""
 
-from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from datetime import timedelta
 from enum import StrEnum
 from typing import NamedTuple
 from uuid import UUID
@@ -12,11 +13,13 @@ from clusters import matching
 from clusters.objects import names
 from clusters.objects.facts import Node, Pod
 from clusters.objects.quantities import CPU, MEMORY, PODS, Amounts
+from gpus.domain import firm_ends
 from gpus.domain.ledger_rows import Attachment, Device, NodeState
 from gpus.domain.node_health import lacking_gpus, not_written_off
 from gpus.domain.offers import Offer, Offers
 from gpus.domain.phases import Phase
-from gpus.planner.state.earmarks import Earmark, Purpose, withheld
+from gpus.domain.timelines import Load
+from gpus.planner.state.earmarks import Departure, Earmark, Purpose, withheld
 from gpus.planner.state.surveys import SurveyedTable
 
 
@@ -33,6 +36,8 @@ class Rule(StrEnum):
     NOT_SCHEDULABLE = "not schedulable for KubeVirt"
     QUARANTINED = "quarantined"
     VOLUMES = "can't reach the volumes"
+    OTHER_FABRIC = "is on another fabric"
+    HAS_SIBLING = "has another of the reservation's holds"
     NO_COMPANY = "no pod that its affinity selects is on any node"
     AVOIDED = "failed to start a pod lately"
     NO_FREE_GPUS = "too few free GPUs"
@@ -97,6 +102,7 @@ class Room(Struct, frozen=True, kw_only=True, gc=False):
     # By resource: allocatable less placed devices and uncovered pods. Negative when the node is short.
     units: Amounts
     earmarks: tuple[Earmark, ...]
+    departures: tuple[Departure, ...]
     # By class: why it is ineligible, what anyone could have (so less what is earmarked), and the totals.
     excluded: dict[str, Rule]
     free: dict[str, int]
@@ -108,6 +114,14 @@ class Room(Struct, frozen=True, kw_only=True, gc=False):
     is_short: bool
     # The GPUs, CPU and memory that its GPU pods ask for.
     gpu_pod_requests: tuple[int, int, int]
+
+    def left(self, resource: str) -> Load:
+        return Load(self.units[resource], self.cpu, self.memory)
+
+    @property
+    def earmarked(self) -> dict[str, int]:
+        """By class, the GPUs that would be free but for earmarks."""
+        return {name: count for name in self.free if (count := self.tallies[name].unavailable)}
 
     @property
     def tally_key(self) -> Hashable:
@@ -150,6 +164,7 @@ def measure(
     offers: Offers,
     service: Service,
     earmarks: Collection[Earmark],
+    clearing: timedelta,
 ) -> Room:
     earmarks = [earmark for earmark in earmarks if not _is_in_vain(earmark, node, service)]
     spare = defaultdict(int, node.allocatable)
@@ -166,11 +181,11 @@ def measure(
     for device in devices:
         resource = offers.by_id[device.gpu_class_id].resource
         covered[device.attachment_id, resource] += device.count
+    taken = dict(_taken(placed, pinned))
     for device, offer in placed:
-        units[offer.resource] -= device.count
-        if device.attachment_id not in pinned:
-            cpu -= offer.cpu_per_gpu * device.count
-            memory -= offer.memory_per_gpu * device.count
+        units[offer.resource] -= taken[device.id].units
+        cpu, memory = cpu - taken[device.id].cpu, memory - taken[device.id].memory
+    departures = tuple(_departures(placed, taken, pods, pins, clearing))
 
     gpu_pods = [(pod, asked) for pod in pods if (asked := offers.units_in(pod.requests))]
     for pod, asked in gpu_pods:
@@ -181,7 +196,10 @@ def measure(
     served = [offer for offer in offers.all if offer.is_served_by(node) and offer.name not in offers.rivals]
     excluded = {offer.name: rule for offer in served if (rule := ineligibility(node, offer, service))}
     eligible = (offer for offer in served if offer.name not in excluded)
-    free = {o.name: max(0, units[o.resource] - withheld(earmarks, o.resource)) for o in eligible}
+    free = {
+        o.name: max(0, units[o.resource] - withheld(earmarks, o.resource, departures=departures).units)
+        for o in eligible
+    }
     tallies = {offer.name: _tally(node, offer, placed, units, free.get(offer.name, 0)) for offer in served}
     unhealthy = _unhealthy(node, offers, service.lacking) if service.lacking else {}
     return Room(
@@ -195,6 +213,7 @@ def measure(
         memory=memory,
         units=units,
         earmarks=tuple(earmarks),
+        departures=departures,
         excluded=excluded,
         free=free,
         tallies=tallies,
@@ -210,6 +229,33 @@ def measure(
             sum(pod.requests.get(MEMORY, 0) for pod, _ in gpu_pods),
         ),
     )
+
+
+def _taken(placed: list[tuple[Device, Offer]], pinned: Collection[UUID]) -> Iterator[tuple[UUID, Load]]:
+    """Each device's units, with what it sets aside for a pod that isn't there. An occupant's are its hold's."""
+    in_pods: Counter[UUID] = Counter()
+    for device, _ in placed:
+        if device.attachment_id in pinned:
+            in_pods[device.within_id or device.id] += device.count
+    for device, offer in placed:
+        count = 0 if device.within_id else device.count
+        yield device.id, offer.set_aside(max(0, count - in_pods[device.id]))._replace(units=count)
+
+
+def _departures(
+    placed: list[tuple[Device, Offer]],
+    taken: Mapping[UUID, Load],
+    pods: tuple[Pod, ...],
+    pins: Mapping[str, Attachment],
+    clearing: timedelta,
+) -> Iterator[Departure]:
+    ends = {device.id: end for device, _ in placed if (end := firm_ends.of_device(device, clearing))}
+    pod_of = {pins[pod.uid].id: pod for pod in pods if pod.uid in pins} if ends else {}
+    for device, offer in placed:
+        if end := ends.get(device.within_id or device.id):
+            pod = pod_of.pop(device.attachment_id, None) if device.attachment_id else None
+            asked = Load(0, pod.requests.get(CPU, 0), pod.requests.get(MEMORY, 0)) if pod else Load()
+            yield Departure(offer.resource, taken[device.id].plus(asked), end)
 
 
 def ineligibility(node: Node, offer: Offer, service: Service) -> Rule | None:
@@ -238,8 +284,10 @@ def _unhealthy(node: Node, offers: Offers, lacking: Amounts) -> dict[str, int]:
 
 def _tally(node: Node, offer: Offer, placed: list[tuple[Device, Offer]], units: Amounts, free: int) -> Tally:
     own = [device for device, device_offer in placed if device_offer is offer]
-    in_use = sum(device.count for device in own if device.phase == Phase.ATTACHED)
-    held_idle = sum(device.count for device in own) - in_use
+    in_use = sum(
+        device.count for device in own if device.phase == Phase.ATTACHED and not device.for_namespace
+    )
+    held_idle = sum(device.count for device in own if not device.within_id) - in_use
     allocatable, left = node.allocatable[offer.resource], units[offer.resource]
     return Tally(
         allocatable, in_use, held_idle, allocatable - left - in_use - held_idle, free, max(0, left) - free

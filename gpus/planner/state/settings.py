@@ -28,6 +28,9 @@ class HosterSettings:
     fault_conditions: tuple[FaultCondition, ...] = ()
     quiet_period: timedelta = timedelta(minutes=15)
     incidents_per_week: int = 3
+    # Zero turns the making of room off.
+    patience: timedelta = timedelta(minutes=10)
+    clearing: timedelta = timedelta(minutes=2)
 
     def tenant_of(self, namespace: str) -> UUID | None:
         return None if namespace in self.exempt else self.owners.get(namespace, self.default_tenant)

@@ -1,6 +1,6 @@
 """Everything the planner knows of one cluster, indexed, and kept up to date a row at a time."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from copy import copy
 from datetime import datetime
 from typing import Any, TypeVar
@@ -8,30 +8,31 @@ from uuid import UUID
 
 from clusters.objects import facts, names
 from clusters.objects.facts import Facts, Instancetype, Node, Pod, Runnable, Vm, Vmi
-from gpus.domain import holds, instancetypes
+from clusters.objects.facts.groups import POD_GROUPS, PodGroup
+from gpus.domain import groups, holds, instancetypes
 from gpus.domain.holds import Holds
 from gpus.domain.keys import held_vm_key, key_of, volume_claim_keys
 from gpus.domain.ledger_rows import (
-    AffectedDevice,
     Attachment,
-    Avoidance,
     Claim,
-    ClassStatus,
     Device,
-    ForcedRelease,
-    Incident,
+    KeptRoom,
     NodeState,
     Record,
+    Reservation,
     Workload,
     derived_id,
 )
 from gpus.domain.offers import Offer
 from gpus.domain.phases import Phase
-from gpus.domain.reasons import Reason, Wait
+from gpus.domain.reasons import Wait
+from gpus.domain.timelines import ALWAYS, NEVER
 from gpus.planner.state import earmarks
 from gpus.planner.state.anti_affinities import AntiAffinities
+from gpus.planner.state.charges import Answer
 from gpus.planner.state.class_refusals import ClassRefusal, Switch
 from gpus.planner.state.earmarks import Earmark
+from gpus.planner.state.ledger_tables import NAMES, LedgerTables, is_queued
 from gpus.planner.state.parking import STORAGE, Parking
 from gpus.planner.state.rooms import Room, Service, measure, new_room_table
 from gpus.planner.state.settings import HosterSettings
@@ -40,8 +41,9 @@ from gpus.planner.state.table import Table
 F = TypeVar("F", bound=Facts)
 
 
-class Snapshot:
+class Snapshot(LedgerTables):
     def __init__(self, settings: HosterSettings) -> None:
+        super().__init__()
         self.settings = settings
         self.offers = offers = settings.offers
         self.serves_vms = True
@@ -51,6 +53,13 @@ class Snapshot:
         self.parking = Parking()
         # By tenant: the changes of class that it was refused, and why.
         self.class_refusals: dict[UUID, dict[Switch, ClassRefusal]] = {}
+        # By tenant: what its quotas said to provisional devices. A forecast has nobody to ask, and hopes.
+        self.quota_answers: dict[UUID, dict[Hashable, Answer]] = {}
+        self.is_forecast = False
+        # By class: when to look again at whom room is made for.
+        self.queue_alarms: dict[UUID, datetime] = {}
+        # The markers whose PodGroups the cluster doesn't serve, or doesn't let us read.
+        self.unserved_markers: frozenset[str] = frozenset()
         # The keys of the workloads whose waits the last plan worked out.
         self.explained: set[str] = set()
         # The keys of the workloads that something happened to since the last plan.
@@ -75,57 +84,14 @@ class Snapshot:
             ),
             refused=lambda pod: pod.is_live and bool(pod.refusal),
             stamp=lambda pod: not pod.vmi_uid and pod.annotations.get(names.ATTACHMENT),
+            group=groups.key_of,
+            gated_with_pod_group=lambda pod: (
+                pod.group and pod.group.marker in POD_GROUPS and pod.is_live and names.GATE in pod.gates
+            ),
         )
-        self.vmis: Table[Vmi] = Table(key=key_of, stamp=lambda vmi: vmi.annotations.get(names.ATTACHMENT))
-
-        self.devices: Table[Device] = Table(
-            node=lambda device: device.node,
-            attachment=lambda device: device.attachment_id,
-            next_attachment=lambda device: device.next_attachment_id,
-            for_vm=lambda device: device.for_vm,
-            hold_name=lambda device: device.is_held and (device.tenant_id, device.name),
-            unplaced=lambda device: not device.is_placed,
-            lost=lambda device: device.phase == Phase.LOST,
-            ending=lambda device: bool(device.expires_at or device.released_at),
-            moving=lambda device: bool(device.move_to),
-            degraded=lambda device: device.degraded,
+        self.vmis: Table[Vmi] = Table(
+            key=key_of, stamp=lambda vmi: vmi.annotations.get(names.ATTACHMENT), group=groups.key_of
         )
-        self.attachments: Table[Attachment] = Table(
-            uid=lambda attachment: attachment.uid,
-            key=lambda attachment: attachment.key,
-            pod=lambda attachment: attachment.pod_uid,
-            node=lambda attachment: attachment.node,
-            unseen=lambda attachment: not attachment.uid,
-            unpinned=lambda attachment: not attachment.pod_uid,
-            unbound=lambda attachment: bool(attachment.unbound_since),
-            of_vmi=lambda attachment: attachment.kind == names.VMI,
-        )
-        self.claims: Table[Claim] = Table(
-            owner=lambda claim: claim.owner, fresh=lambda claim: bool(claim.written_at)
-        )
-        self.node_states: Table[NodeState] = Table(
-            name=lambda state: state.name,
-            draining=lambda state: bool(state.draining_since),
-            short=lambda state: bool(state.short_since),
-            quarantined=lambda state: bool(state.quarantine),
-            troubled=lambda state: bool(state.health_cause or state.quarantine),
-        )
-        self.incidents: Table[Incident] = Table(
-            open_on=lambda incident: not incident.ended_at and incident.node
-        )
-        self.affected: Table[AffectedDevice] = Table(
-            open_in=lambda stay: not stay.ended_at and stay.incident_id
-        )
-        self.statuses: Table[ClassStatus] = Table()
-        self.workloads: Table[Workload] = Table(
-            key=lambda workload: workload.key,
-            unannounced=lambda workload: bool(workload.reason) and not workload.announced,
-            taken_back=lambda workload: workload.reason == Reason.TAKEN_BACK,
-        )
-        self.avoidances: Table[Avoidance] = Table(
-            owner=lambda avoidance: avoidance.owner_uid, node=lambda avoidance: avoidance.node
-        )
-        self.forced_releases: Table[ForcedRelease] = Table(pod=lambda release: release.pod_uid)
 
         # Each is its own id. They are never stored, so whoever needs one derives it from the rows.
         self.earmarks: Table[Earmark] = Table(
@@ -143,7 +109,7 @@ class Snapshot:
         """The copy's ledger and nodes can change freely. The rest of the mirror is shared."""
         self.rooms()
         twin = copy(self)
-        for name in (*_TABLES.values(), *_ALSO_COPIED):
+        for name in (*NAMES.values(), *_ALSO_COPIED):
             setattr(twin, name, getattr(self, name).copy())
         twin._named = self._named | {Node: twin.nodes}
         return twin
@@ -181,9 +147,6 @@ class Snapshot:
             if seen.gone:
                 self.departed_nodes[seen.name] = seen
 
-    def table(self, kind: type[Record]) -> Table[Any]:
-        return getattr(self, _TABLES[kind])
-
     def store(self, kind: type[Record], record_id: UUID, record: Record | None) -> None:
         """Take in a ledger row. None means that it was deleted."""
         old = self.table(kind).set(record_id, record)
@@ -191,9 +154,12 @@ class Snapshot:
             self._note_record(row)
             if isinstance(row, Device | Attachment | Claim):
                 self.parking.stir(row.tenant_id)
-        for device, is_there in ((old, False), (record, True)):
-            if isinstance(device, Device) and device.phase == Phase.LOST:
-                self.set_earmark(earmarks.for_lost(device, self.offer(device)), is_there)
+        if kind in (Device, Reservation, KeptRoom):
+            was, now = (set(earmarks.of(row, self.offers, self.settings.clearing)) for row in (old, record))
+            for earmark in was ^ now:
+                self.set_earmark(earmark, earmark in now)
+            self._note_sharing(old, record)
+            self._set_alarm(old, record)
 
     def set_earmark(self, earmark: Earmark, is_there: bool) -> None:
         self.earmarks.set(earmark, earmark if is_there else None)
@@ -286,14 +252,20 @@ class Snapshot:
         is_ours = self.settings.enforced and pod.namespace not in self.settings.exempt
         return is_ours and bool(self.offers.units_in(pod.requests))
 
+    def occupants(self, hold: Device) -> Collection[Device]:
+        return self.devices.where("within", hold.id)
+
     def is_pinned(self, device: Device) -> bool:
+        """A shared hold is, while one of its occupants is."""
+        if device.for_namespace:
+            return any(map(self.is_pinned, self.occupants(device)))
         attachment = self.attachments.get(device.attachment_id)
         return bool(attachment and attachment.pod_uid)
 
     def keeps_unbilled_gpus(self, attachment: Attachment) -> bool:
         devices = self.devices.where("attachment", attachment.id)
         return not attachment.started_at and any(
-            device.is_placed and not device.is_held for device in devices
+            device.is_placed and not (device.is_held or device.within_id) for device in devices
         )
 
     def rooms(self) -> dict[str, Room]:
@@ -314,7 +286,12 @@ class Snapshot:
         return self._rooms
 
     def room_without(
-        self, name: str, leaving: Collection[Device] = (), *, despite_quarantine: bool = False
+        self,
+        name: str,
+        leaving: Collection[Device] = (),
+        *,
+        despite_quarantine: bool = False,
+        with_their_pods: bool = False,
     ) -> Room:
         """The node as it would be if those devices were elsewhere. What is earmarked for them stays so."""
         pins = {pin.pod_uid: pin for pin in self.attachments.where("node", name)}
@@ -322,7 +299,11 @@ class Snapshot:
         for uid in pins.keys() - pods.keys():
             if (pod := self.pods.get(uid)) and pod.is_live and not pod.node:
                 pods[uid] = pod
-        devices = [device for device in self.devices.where("node", name) if device not in leaving]
+        if with_their_pods:
+            ending = {device.attachment_id for device in leaving}
+            pods = {uid: pod for uid, pod in pods.items() if not (uid in pins and pins[uid].id in ending)}
+        gone = {device.id for device in leaving}
+        devices = [device for device in self.devices.where("node", name) if device.id not in gone]
         service = Service.of(self.nodes[name], self.node_states.first("name", name))
         return measure(
             self.nodes[name],
@@ -332,13 +313,16 @@ class Snapshot:
             self.offers,
             service._replace(is_quarantined=False) if despite_quarantine else service,
             self.earmarks.where("node", name),
+            self.settings.clearing,
         )
 
     def _wake_for(self, seen: Facts) -> None:
         parking = self.parking
         if isinstance(seen, Runnable):
-            parking.wake(seen.uid)
+            parking.wake(seen.uid, groups.key_of(seen))
             parking.wake_where("namespace", seen.namespace)
+        elif isinstance(seen, PodGroup):
+            parking.wake(seen.key)
         elif isinstance(seen, facts.VolumeClaim):
             parking.wake_where("namespace", seen.namespace)
             parking.wake_watchers(STORAGE)
@@ -351,6 +335,31 @@ class Snapshot:
         else:
             # Only a hoster changes these. KubeVirt's settings have a namespace, and hold for the whole cluster.
             parking.wake_all()
+
+    def _note_sharing(self, old: Record | None, new: Record | None) -> None:
+        """Wakes a namespace's waiters when there may be room inside for them, or no more reason to wait for it."""
+        row = old or new
+        if isinstance(row, Reservation):
+            self.parking.wake_where("home", row.namespace)
+        elif isinstance(row, Device) and row.for_namespace:
+            if _as_offered(old) != _as_offered(new):
+                self.parking.wake_where("home", row.for_namespace)
+        elif isinstance(old, Device) and (hold := self.devices.get(old.within_id)):
+            stays = isinstance(new, Device) and new.within_id == hold.id
+            if not stays:
+                self.parking.wake_where("home", hold.for_namespace)
+
+    def _set_alarm(self, old: Record | None, new: Record | None) -> None:
+        if isinstance(old, KeptRoom) and new is None:
+            self.queue_alarms[old.gpu_class_id] = ALWAYS
+        elif isinstance(new, Device) and is_queued(new):
+            is_known = isinstance(old, Device) and is_queued(old) and old.promoted_at == new.promoted_at
+            if not is_known:
+                earlier = self.queue_alarms.get(new.gpu_class_id, NEVER)
+                self.queue_alarms[new.gpu_class_id] = min(earlier, self.patient_until(new))
+
+    def patient_until(self, device: Device) -> datetime:
+        return ALWAYS if device.promoted_at else device.created_at + self.settings.patience
 
     def _note_pod(self, pod: Pod) -> None:
         self._stale_rooms.add(pod.node)
@@ -384,16 +393,23 @@ class Snapshot:
             self.changed.add(row.owner)
 
 
-_TABLES: dict[type[Record], str] = {
-    Attachment: "attachments",
-    Device: "devices",
-    Claim: "claims",
-    NodeState: "node_states",
-    ClassStatus: "statuses",
-    Workload: "workloads",
-    Avoidance: "avoidances",
-    ForcedRelease: "forced_releases",
-    Incident: "incidents",
-    AffectedDevice: "affected",
-}
-_ALSO_COPIED = ("nodes", "changed", "earmarks", "parking", "unreported_nodes", "_rooms", "_stale_rooms")
+def _as_offered(hold: Record | None) -> Hashable:
+    return isinstance(hold, Device) and (
+        hold.is_placed,
+        hold.node,
+        hold.overflow,
+        hold.released_at,
+        hold.expires_at,
+    )
+
+
+_ALSO_COPIED = (
+    "queue_alarms",
+    "nodes",
+    "changed",
+    "earmarks",
+    "parking",
+    "unreported_nodes",
+    "_rooms",
+    "_stale_rooms",
+)

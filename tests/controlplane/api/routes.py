@@ -55,6 +55,13 @@ def _tenant(owner):
     return make.TenantFactory(name=owner.name, parent=owner.tenant, default_cluster=owner.cluster)
 
 
+def _reservation(owner):
+    where = owner.has("tenant", "cluster", "gpu_class")
+    reservation = make.ReservationFactory(**where, name=owner.name, fabric=NODE, booked_nodes=[NODE])
+    make.DeviceFactory(**where, name=f"{owner.name}-1", reservation=reservation, reason="NoCapacity")
+    return reservation
+
+
 def _worker_pool(owner):
     namespace, _ = Namespace.objects.get_or_create(**owner.has("tenant", "cluster", "name"))
     return make.WorkerPoolFactory(namespace=namespace, **owner.has("gpu_class", "name"), gpus_per_worker=1)
@@ -88,6 +95,11 @@ EXAMPLES = {
     "gpu-devices": Example(
         lambda o: make.DeviceFactory(**o.has("tenant", "cluster", "gpu_class", "name"), attached=True),
         {"tenant": "globex", "name": "new", "gpu_class": "a100-vm", "count": 1},
+    ),
+    "reservations": Example(
+        _reservation,
+        {"tenant": "globex", "name": "new", "gpu_class": "a100-vm", "namespace": "globex"}
+        | {"nodes": 2, "gpus_per_node": 1},
     ),
     "workloads": Example(lambda o: make.WorkloadFactory(**o.has("tenant", "cluster", "name"))),
     "quotas": Example(

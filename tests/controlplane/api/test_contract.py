@@ -137,11 +137,11 @@ def test_nothing_answers_without_a_token(route, own):
         assert response["WWW-Authenticate"] == "Bearer"
 
 
-def test_tenants_write_only_to_their_tokens_devices_and_pools(own, globex):
+def test_tenants_write_only_to_their_tokens_devices_reservations_and_pools(own, globex):
     writes = [operation for operation in OPERATIONS if operation.method != "GET"]
     allowed = {o.route for o in writes if observe(globex, o.method, o.at(own[o.route]), None, {})[0] != 403}
 
-    assert allowed == {"tokens", "gpu-devices", "worker-pools"} & VIEWS.keys()
+    assert allowed == {"tokens", "gpu-devices", "reservations", "worker-pools"} & VIEWS.keys()
 
 
 @pytest.mark.parametrize("route", VIEWS)

@@ -1,5 +1,5 @@
 from tests.api import answer, changing_nothing, refusal
-from tests.factories import DeviceFactory, NodeFactory
+from tests.factories import DeviceFactory, NodeFactory, ReservationFactory
 
 
 def test_only_hosters_read_nodes(hoster, acme, east):
@@ -17,6 +17,7 @@ def test_a_dry_run_of_a_drain_says_whose_work_it_would_touch(hoster, east):
         DeviceFactory(cluster=east, name="idle", bound=True),
         DeviceFactory(cluster=east, name="busy", attached=True),
     )
+    ReservationFactory(cluster=east, name="next-week", phase="Booked", booked_nodes=[node.name])
 
     with changing_nothing():
         effect = answer(hoster.request("POST", f"nodes/{node.pk}/drain", query={"dry_run": "true"}))
@@ -25,6 +26,7 @@ def test_a_dry_run_of_a_drain_says_whose_work_it_would_touch(hoster, east):
         "idle": ["idle"],
         "in_use": ["busy"],
         "without_device": [],
+        "bookings": ["next-week"],
     }
 
 

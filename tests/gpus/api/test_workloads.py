@@ -13,6 +13,7 @@ def test_a_tenant_reads_why_its_workload_waits(acme, east):
         "cluster": "east",
         "namespace": "acme",
         "name": "train",
+        "group": "",
         "devices": ["a"],
     }
 

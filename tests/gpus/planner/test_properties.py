@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 
 from clusters.objects import facts, names, reading
 from gpus import planner
-from gpus.allocation import quotas
+from gpus.allocation import loading, quotas
 from gpus.domain import ledger_rows, rejections
 from gpus.models import Attachment, Avoidance, GPUDevice, Node, UsageRecord, Workload
-from gpus.passes import loading
 from tests.gpus.planner.histories import THEMES, History, histories
 from tests.world import temporary_world
 

@@ -1,6 +1,7 @@
 """Which machines are worth buying: the planner is asked what would fit on nodes that don't exist yet."""
 
 from bisect import bisect_left
+from collections import Counter
 from datetime import datetime
 from typing import Any
 from uuid import UUID
@@ -60,6 +61,11 @@ class Forecast:
         if nodes:
             self.coming += nodes
             self.served = set(planner.forecast(self.snapshot, self.coming, self.now))
+
+    def largest_team(self, offer: Offer) -> int:
+        """The most devices of the class that wait to start together."""
+        waiting = (d for d in self.snapshot.devices.where("unplaced") if d.gpu_class_id == offer.id)
+        return max(Counter(filter(None, (d.group or d.reservation_id for d in waiting))).values(), default=0)
 
     def needed(self, offer: Offer, candidates: list[Node]) -> int:
         """The fewest of these alike nodes that serve as many of the class's devices as all of them would."""

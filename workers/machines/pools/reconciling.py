@@ -17,11 +17,10 @@ from core import jobs
 from core.jobs import Clock
 from core.leases import Lease
 from gpus import models as ledger
-from gpus.allocation import devices
+from gpus.allocation import devices, loading
 from gpus.domain.phases import Phase
 from gpus.domain.reasons import NOT_ENFORCED
 from gpus.inventory import maintenance
-from gpus.passes import loading
 from tenants import events, records
 from workers.machines import nodes
 from workers.machines.lifecycle import actions
@@ -84,7 +83,7 @@ def _grow(sizers: list["_Sizer"], lease: Lease, clock: Clock) -> set[UUID]:
     # Loaded after the machines were read: one that is no longer coming is then a real node here.
     forecast = forecasting.Forecast(loading.load(sizers[0].pool.cluster), coming, clock())
     for sizer in sorted(growing, key=lambda sizer: (sizer.price is None, sizer.price)):
-        candidates = sizer.candidates()
+        candidates = sizer.candidates(forecast)
         if sizer.offer and (needed := forecast.needed(sizer.offer, candidates)):
             with _locked(sizer.pool, lease, clock()) as current:
                 bought = current.grow(needed) if current else 0
@@ -124,7 +123,8 @@ class _Sizer:
             self._give_back(member, "ScaledDown", "The pool has more machines than it wants.")
         if pool.grows:
             idle_limit = timedelta(seconds=pool.idle_seconds)
-            for member in size_rules.overdue(self.members, pool.min_replicas, idle_limit, self.now):
+            overdue = size_rules.overdue(self.members, pool.min_replicas, idle_limit, self.now)
+            for member in () if overdue and is_wanted and self._buys_for_a_team() else overdue:
                 self._give_back(member, "Idle", f"It has had no device for {pool.idle_seconds} seconds.")
         self._buy(min(self._missing, self.allowance().count), "The pool has fewer machines than it wants.")
         reason = self._reason(is_wanted)
@@ -154,7 +154,12 @@ class _Sizer:
             return Allowance(0, "CannotServe")
         if not nodes.is_mirrored(pool.cluster):
             return Allowance(0, "ClusterUnreachable")
-        limits = size_rules.Limits(
+        return size_rules.allowance(self._limits, self.members, self.now)
+
+    @property
+    def _limits(self) -> size_rules.Limits:
+        pool = self.pool
+        return size_rules.Limits(
             pool.batch_size,
             self.price,
             pool.max_replicas,
@@ -162,14 +167,26 @@ class _Sizer:
             pool.failures,
             pool.paused_until,
         )
-        return size_rules.allowance(limits, self.members, self.now)
 
     def coming(self) -> list[Node]:
         machines = (self.machines[member.id] for member in self.members if member.on_its_way)
         return self._imagine({machine.name: machine.blueprint for machine in machines})
 
-    def candidates(self) -> list[Node]:
-        return self._imagine({f"{self.pool}/{n}": self.blueprint for n in range(self.allowance().count)})
+    def candidates(self, forecast: forecasting.Forecast) -> list[Node]:
+        """A batch. A group may need several, and is bought for only if the caps allow all of them."""
+        allowed, team = self.allowance(), forecast.largest_team(self.offer) if self.offer else 0
+        may_buy = allowed.count or allowed.reason == "BatchFull"
+        for_team = size_rules.within_caps(self._limits, self.members, self.now, team) if may_buy else 0
+        return self._imagine(
+            {f"{self.pool}/{n}": self.blueprint for n in range(max(allowed.count, for_team))}
+        )
+
+    def _buys_for_a_team(self) -> bool:
+        """Then its first machines are idle only until its last ones have come."""
+        forecast = forecasting.Forecast(loading.load(self.pool.cluster), self.coming(), self.now)
+        if not (self.offer and forecast.largest_team(self.offer)):
+            return False
+        return bool(forecast.served or forecast.needed(self.offer, self.candidates(forecast)))
 
     def _imagine(self, blueprints: dict[str, Blueprint | None]) -> list[Node]:
         if (offer := self.offer) is None:
@@ -222,6 +239,7 @@ class _Sizer:
         busy = set(
             maintenance.occupying(self.pool.cluster_id).filter(node__in=names).values_list("node", flat=True)
         )
+        busy |= maintenance.booked_nodes(self.pool.cluster_id)
         # Pods in exempt namespaces use GPUs without having devices.
         for name, tallies in ledger.Node.objects.filter(name__in=names, **on_nodes).values_list(
             "name", "gpus"

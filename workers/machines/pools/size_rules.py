@@ -1,7 +1,7 @@
 """How many machines a pool buys or gives back. Plain data in, decisions out."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 from enum import IntEnum
@@ -97,6 +97,12 @@ def allowance(limits: Limits, members: Sequence[Member], now: datetime) -> Allow
     room["BatchFull"] = limits.batch_size - sum(member.on_its_way for member in members)
     reason = min(room, key=lambda limit: max(room[limit], 0))
     return Allowance(max(room[reason], 0), reason)
+
+
+def within_caps(limits: Limits, members: Sequence[Member], now: datetime, wanted: int) -> int:
+    """How many of those that are wanted it could buy, in as many batches as that takes."""
+    unbatched = replace(limits, batch_size=wanted + sum(member.on_its_way for member in members))
+    return allowance(unbatched, members, now).count
 
 
 def surplus(members: Sequence[Member], replicas: int) -> list[Member]:

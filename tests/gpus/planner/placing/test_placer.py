@@ -1,16 +1,19 @@
+from dataclasses import replace
+
 import pytest
 
 from clusters.objects import facts, names, reading
 from controlplane.sandbox import manifests
 from core.errors import Refusal
 from gpus import planner
-from gpus.allocation import devices
+from gpus.allocation import devices, loading
 from gpus.inventory import maintenance
 from gpus.models import Node
-from gpus.passes import loading
 from gpus.planner.placing import requests
 from gpus.planner.placing.order import in_order
-from gpus.planner.placing.placer import Outcome, Placer
+from gpus.planner.placing.placer import Placer
+from gpus.planner.placing.requests import Team
+from gpus.planner.placing.siting import Outcome
 from tenants import tenancy
 from tests.world import ACTOR, pod, vm, vmi
 
@@ -139,7 +142,7 @@ class TestSeveralTogether:
         plan = world.empty_plan()
         queue = in_order(requests.waiting(plan.after)[0])
         placer = Placer(plan)
-        return plan, queue, placer, placer.serve(*queue)
+        return plan, queue, placer, placer.serve(replace(queue[0], team=Team(tuple(queue), "They need")))
 
     def test_all_are_placed_if_all_fit(self, world, gpu):
         for name in ("n1", "n2"):

@@ -67,6 +67,8 @@ def test_every_part_of_a_demand_tells_shapes_apart(gpu):
         "neighbours": Neighbours(forbidden=frozenset([("zone", "a")])),
         "avoided": frozenset(["n1"]),
         "ends_at": datetime(2030, 1, 1, tzinfo=UTC),
+        "fabric": ("fabric", "a"),
+        "apart": frozenset(["n1"]),
         "binding": Binding(None, ((b"kind", ""),), frozenset(), frozenset(), [], {}, []),
         "mounts": Mounts(at_limit=frozenset(["n1"])),
         "balance": Balance(frozenset(["zone"]), frozenset(), frozenset()),

@@ -146,4 +146,4 @@ def test_only_lost_devices_may_take_each_others_earmarked_units():
     mine, theirs = (Earmark(BOOKING, uuid4(), "n1", "gpu", 2) for _ in range(2))
     lost = [earmark._replace(purpose=Purpose.LOST_DEVICE) for earmark in (mine, theirs)]
 
-    assert [withheld(pair, "gpu", [mine.claimant_id]) for pair in ([mine, theirs], lost)] == [2, 0]
+    assert [withheld(pair, "gpu", [mine.claimant_id]).units for pair in ([mine, theirs], lost)] == [2, 0]

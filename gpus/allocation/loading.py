@@ -12,6 +12,7 @@ from django.db.models import Max, QuerySet
 
 from clusters import kube, locks, mirror
 from clusters.models import ClassFallback, Cluster, Feed
+from clusters.objects.facts.groups import POD_GROUPS
 from core.compiled_queries import compiled
 from gpus import models
 from gpus.allocation import entitlement, ledger
@@ -35,9 +36,11 @@ MODELS: dict[type[Record], type[models.LedgerRow]] = {
     ledger_rows.ForcedRelease: models.ForcedRelease,
     ledger_rows.Incident: models.Incident,
     ledger_rows.AffectedDevice: models.AffectedDevice,
+    ledger_rows.Reservation: models.Reservation,
+    ledger_rows.KeptRoom: models.KeptRoom,
 }
 # A pass needs these only until they have ended.
-HISTORIES = (ledger_rows.Incident, ledger_rows.AffectedDevice)
+HISTORIES = (ledger_rows.Incident, ledger_rows.AffectedDevice, ledger_rows.Reservation)
 # The journal and the mirror's deletions are kept for longer than this.
 OLDEST_SECONDS = 60
 
@@ -142,6 +145,8 @@ class Loader:
             fault_conditions=tuple(FaultCondition(*each) for each in settings.GPUPLANE_FAULT_CONDITIONS),
             quiet_period=timedelta(seconds=settings.GPUPLANE_QUIET_SECONDS),
             incidents_per_week=settings.GPUPLANE_INCIDENTS_PER_WEEK,
+            patience=timedelta(seconds=settings.GPUPLANE_PATIENCE_SECONDS),
+            clearing=ledger.clearing(),
         )
 
     def _read_mirror(self, found: Sequence[Feed]) -> None:
@@ -152,6 +157,10 @@ class Loader:
                     self.snapshot.see(facts)
                 self._revisions[feed.kind] = feed.revision
         self.snapshot.serves_vms = feeds[kube.VMIS.plural].served and feeds[kube.VMS.plural].served
+        served = {name for name, feed in feeds.items() if feed.served}
+        self.snapshot.unserved_markers = frozenset(
+            marker for marker, kind in POD_GROUPS.items() if mirror.kind_of(kind).name not in served
+        )
 
     def _read_journal(self) -> None:
         if self.unread():

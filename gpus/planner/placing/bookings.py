@@ -1,0 +1,164 @@
+"""Confirming a booking, keeping it on nodes that can supply it, and starting it."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from gpus.domain import reservations
+from gpus.domain.ledger_rows import Reservation
+from gpus.domain.phases import ReservationPhase
+from gpus.domain.reasons import Reason, Wait
+from gpus.domain.wording import moment
+from gpus.planner.placing import timetable
+from gpus.planner.placing.timetable import Wish
+from gpus.planner.state.plan import Plan
+
+# Passes come every few seconds. One that finds its nodes ready within this long counts as on time.
+ON_TIME = timedelta(seconds=5)
+AT_RISK = (
+    "A node that it needs can't supply it, and no other is free to take its place. It starts only whole, "
+    "and time that isn't supplied isn't billed."
+)
+MISSED = "Its window passed without its nodes being supplied, so it isn't billed."
+
+
+def keep(plan: Plan) -> None:
+    """Before anyone is served, so that what a booking needs goes to nobody else."""
+    rows = plan.after.reservations
+    booked = sorted(rows.where("phase", ReservationPhase.BOOKED), key=lambda row: (row.created_at, row.id))
+    # The youngest is the first to give way on a node that has shrunk.
+    for booking in reversed(booked):
+        if plan.now >= booking.window[1]:
+            _end(plan, booking, ReservationPhase.ENDED, Wait(Reason.NODE_UNAVAILABLE, MISSED))
+        else:
+            plan.put(
+                booking, failing_nodes=[node for node in booking.booked_nodes if _fails(plan, booking, node)]
+            )
+    for booking in sorted(rows.where("phase", ReservationPhase.BOOKED), key=lambda row: (row.window, row.id)):
+        booking = _replace_failing(plan, booking)
+        if not booking.failing_nodes and booking.window[0] <= plan.now:
+            _start(plan, booking)
+        else:
+            _tell_risk(plan, booking)
+
+
+def answer(plan: Plan) -> bool:
+    """After those who waited have been served. Returns whether any was answered."""
+    pending = [row for row in plan.after.reservations.where("phase", ReservationPhase.PENDING) if row.ends_at]
+    return (
+        sum(_answer(plan, asked) for asked in sorted(pending, key=lambda row: (row.created_at, row.id))) > 0
+    )
+
+
+def _answer(plan: Plan, asked: Reservation) -> bool:
+    view, now, (start, end) = plan.after, plan.now, asked.window
+    wish = Wish.of(view, asked)
+    if end - view.settings.clearing <= now:
+        _end(
+            plan,
+            asked,
+            ReservationPhase.REJECTED,
+            Wait(Reason.INVALID_REQUEST, "Its window passed before it could be confirmed."),
+        )
+    elif (wait := timetable.obstacle(view, wish)) and wait.reason == Reason.NOT_ENFORCED:
+        plan.put(asked, reason=wait.reason, message=wait.message)
+        return False
+    elif wait:
+        _end(plan, asked, ReservationPhase.REJECTED, wait)
+    elif rooms := timetable.choose(view, wish, asked.window, now):
+        _confirm(plan, asked, [room.node.name for room in rooms], wish.offer.fabric_of(rooms[0].node))
+    else:
+        earliest = timetable.earliest(view, wish, end - start, max(start, now), now)
+        outlook = (
+            f"The earliest start is {moment(earliest)}."
+            if earliest
+            else "No later start can be promised yet."
+        )
+        wait = Wait(Reason.NO_CAPACITY, f"There is no room for {wish} for all of that time. {outlook}")
+        _end(plan, plan.put(asked, earliest_start=earliest), ReservationPhase.REJECTED, wait)
+    return True
+
+
+def _confirm(plan: Plan, asked: Reservation, nodes: list[str], fabric: str) -> None:
+    booking = plan.put(
+        asked,
+        phase=ReservationPhase.BOOKED,
+        booked_nodes=nodes,
+        fabric=fabric if asked.same_fabric else "",
+        reason="",
+        message=_promise(asked),
+    )
+    plan.note(booking, "Booked", booking.message, f"On {', '.join(nodes)}.")
+    if booking.window[0] <= plan.now:
+        _start(plan, booking)
+
+
+def _promise(booking: Reservation) -> str:
+    return "It is confirmed, from {} to {}.".format(*map(moment, booking.window))
+
+
+def _fails(plan: Plan, booking: Reservation, node: str) -> bool:
+    view, grace = plan.after, plan.after.settings.lost_grace
+    wish, room, state = Wish.of(view, booking), view.rooms().get(node), view.node_state(node)
+    if not view.settings.enforced or view.fault(wish.offer):
+        return True
+    if room and timetable.supplies(view, wish, room, booking.window, plan.now):
+        return False
+    # A reboot is no reason to move a booking that is still far off, or to alarm its tenant.
+    is_blip = state.health_cause and state.health_since and plan.now < state.health_since + grace
+    return node in booking.failing_nodes or not (room and is_blip and plan.now + grace < booking.window[0])
+
+
+def _replace_failing(plan: Plan, booking: Reservation) -> Reservation:
+    view = plan.after
+    if (
+        not booking.failing_nodes
+        or not view.settings.enforced
+        or view.fault(view.offers.by_id[booking.gpu_class_id])
+    ):
+        return booking
+    rooms = timetable.suppliers(view, Wish.of(view, booking), booking.window, plan.now)
+    spares = (room.node.name for room in rooms if room.node.name not in booking.booked_nodes)
+    if not (moves := dict(zip(booking.failing_nodes, spares, strict=False))):
+        return booking
+    detail = " ".join(f"From {old} to {new}." for old, new in moves.items())
+    plan.note(booking, "Moved", "A node that it had can't supply it, so it has another.", detail)
+    return plan.put(
+        booking,
+        booked_nodes=[moves.get(node, node) for node in booking.booked_nodes],
+        failing_nodes=[node for node in booking.failing_nodes if node not in moves],
+    )
+
+
+def _tell_risk(plan: Plan, booking: Reservation) -> None:
+    if booking.failing_nodes and not booking.at_risk:
+        plan.put(booking, at_risk=True, reason=Reason.NODE_UNAVAILABLE, message=AT_RISK)
+        plan.note(booking, "AtRisk", AT_RISK, f"On {', '.join(booking.failing_nodes)}.")
+    elif booking.at_risk and not booking.failing_nodes:
+        plan.put(booking, at_risk=False, reason="", message=_promise(booking))
+        plan.note(booking, "NoLongerAtRisk", "It has all of its nodes again.")
+
+
+def _start(plan: Plan, booking: Reservation) -> None:
+    since, late = _supplied_since(plan, booking), ""
+    for hold, node in zip(reservations.holds_of(booking, since), booking.booked_nodes, strict=True):
+        plan.note(plan.place(hold, node, since), "Placed", "It has its GPUs.", f"On {node}.")
+    if (delay := since - max(booking.window[0], booking.created_at)) > ON_TIME:
+        late = f" That is {delay.total_seconds():.0f} s late, which isn't billed."
+    plan.put(booking, phase=ReservationPhase.ACTIVE, booked_nodes=[], at_risk=False, reason="", message="")
+    plan.note(booking, "Started", f"It has its nodes, for the namespace {booking.namespace}.{late}")
+
+
+def _supplied_since(plan: Plan, booking: Reservation) -> datetime:
+    start = max(booking.window[0], booking.created_at)
+    if booking.at_risk or plan.now - start > ON_TIME:
+        return plan.now
+    ends = (
+        tick.at for tick in plan.ticks if tick.workload is None and tick.device.node in booking.booked_nodes
+    )
+    return min(plan.now, max([start, *ends]))
+
+
+def _end(plan: Plan, row: Reservation, phase: ReservationPhase, why: Wait) -> None:
+    no_nodes: dict[str, Any] = {"booked_nodes": [], "failing_nodes": [], "at_risk": False}
+    plan.put(row, phase=phase, reason=why.reason, message=why.message, ended_at=plan.now, **no_nodes)
+    plan.note(row, phase.value, why.message)

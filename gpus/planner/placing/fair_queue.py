@@ -1,0 +1,145 @@
+"""Making room for those who have waited longer than the patience, so that a stream of small work starves nobody."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Sequence
+from datetime import timedelta
+from uuid import UUID
+
+from gpus.domain.ledger_rows import Device, KeptRoom, derived_id
+from gpus.domain.timelines import ALWAYS, NEVER
+from gpus.planner.placing import emptying, order
+from gpus.planner.placing.queueing import Left
+from gpus.planner.state.ledger_tables import is_queued
+from gpus.planner.state.plan import Plan
+
+# Of each class. More are looked at than get room, since it can't be made for all.
+MOST_KEPT = 8
+MOST_CALLED = 32
+SHARE_OF_NODES = 0.1
+# A kept room waits twice as long for progress after each move, up to this many times.
+MOST_DOUBLINGS = 8
+
+
+def call(plan: Plan) -> set[UUID]:
+    """Wakes the oldest waiters of the classes in which something is to be decided, and returns those classes."""
+    view = plan.after
+    for kept in [room for room in view.kept_rooms if not room.group]:
+        _follow(plan, kept)
+    due = due_classes(plan)
+    for class_id in due:
+        kept_for = (room.device_id for room in view.kept_rooms.where("of_class", class_id))
+        view.parking.wake(*kept_for, *(device.id for device in _oldest(plan, class_id)))
+    return due
+
+
+def due_classes(plan: Plan) -> set[UUID]:
+    alarms = plan.after.queue_alarms if plan.after.settings.patience else {}
+    return {class_id for class_id, at in alarms.items() if at <= plan.now}
+
+
+def keep_room(plan: Plan, due: Collection[UUID], left: Sequence[Left]) -> bool:
+    """`left` is in the order of service. Returns whether anything changed."""
+    view, before = plan.after, dict(plan.after.kept_rooms.rows)
+    for class_id in sorted(due):
+        _share_out(plan, class_id, [each for each in left if _is_overdue(plan, each, class_id)][:MOST_CALLED])
+        later = (view.patient_until(device) for device in view.devices.where("queued", class_id))
+        view.queue_alarms[class_id] = min((at for at in later if at > plan.now), default=NEVER)
+    changed = {
+        row.device_id
+        for row in (*before.values(), *view.kept_rooms)
+        if before.get(row.id) != view.kept_rooms.get(row.id)
+    }
+    view.parking.wake(*changed)
+    return bool(changed)
+
+
+def _follow(plan: Plan, kept: KeptRoom) -> None:
+    view = plan.after
+    device, offer = view.devices.get(kept.device_id), view.offers.by_id.get(kept.gpu_class_id)
+    rooms = [view.rooms().get(node) for node in kept.nodes]
+    is_wanted = view.settings.patience and device and is_queued(device)
+    if not (is_wanted and offer and all(room and offer.name in room.free for room in rooms)):
+        plan.drop(kept)
+        view.parking.wake(kept.device_id)
+    elif (missing := emptying.missing(view, offer, kept.nodes)) < kept.missing:
+        plan.put(kept, missing=missing, progress_at=plan.now)
+    elif _is_stalled(plan, kept):
+        view.queue_alarms[kept.gpu_class_id] = ALWAYS
+
+
+def _is_stalled(plan: Plan, kept: KeptRoom) -> bool:
+    limit: timedelta = plan.after.settings.patience * 2 ** min(kept.moves, MOST_DOUBLINGS)
+    return plan.now >= max(kept.progress_at, kept.ready_at or ALWAYS) + limit
+
+
+def _oldest(plan: Plan, class_id: UUID) -> list[Device]:
+    """One device of each request. No tenant's backlog keeps another's requests from being looked at."""
+    view, found, by_tenant = plan.after, dict[Hashable, Device](), Counter[UUID]()
+    overdue = (
+        device for device in view.devices.where("queued", class_id) if view.patient_until(device) <= plan.now
+    )
+    for device in sorted(overdue, key=order.seniority):
+        together = device.group or device.reservation_id or device.attachment_id or device.id
+        if together not in found and by_tenant[device.tenant_id] < MOST_KEPT and len(found) < MOST_CALLED:
+            found[together] = device
+            by_tenant[device.tenant_id] += 1
+    return list(found.values())
+
+
+def _is_overdue(plan: Plan, left: Left, class_id: UUID) -> bool:
+    device = plan.after.devices.rows[left.request.devices[0].id]
+    is_for_room = left.needs and is_queued(device) and all(len(demand.counts) == 1 for demand in left.needs)
+    return (
+        bool(is_for_room) and device.gpu_class_id == class_id and plan.after.patient_until(device) <= plan.now
+    )
+
+
+def _share_out(plan: Plan, class_id: UUID, overdue: Sequence[Left]) -> None:
+    """The oldest gets what it needs. The others get what is left of a tenth of the class's nodes."""
+    view = plan.after
+    had = {room.device_id: room for room in view.kept_rooms.where("of_class", class_id)}
+    for old in had.values():
+        plan.drop(old)
+    if not overdue:
+        return
+    name = view.offers.by_id[class_id].name
+    budget = int(
+        SHARE_OF_NODES
+        * sum(count for room, count in view.room_table().samples("tally_key") if name in room.tallies)
+    )
+    taken: set[str] = set()
+    for left in overdue:
+        if len(view.kept_rooms.ids("of_class", class_id)) >= MOST_KEPT or (taken and len(taken) >= budget):
+            return
+        room = _room_for(plan, left, had.get(left.request.devices[0].id), taken)
+        if room and (not taken or len(taken) + len(room.nodes) <= budget):
+            taken |= plan.put(room).nodes.keys()
+            if room.device_id not in had:
+                said = "It has waited long, so room is made for it."
+                plan.note(left.request.devices[0], "MakingRoom", said, f"On {', '.join(room.nodes)}.")
+
+
+def _room_for(plan: Plan, left: Left, had: KeptRoom | None, taken: Collection[str]) -> KeptRoom | None:
+    view, device = plan.after, left.request.devices[0]
+    is_stalled = had is not None and _is_stalled(plan, had)
+    if had and not is_stalled and had.nodes.keys().isdisjoint(taken):
+        return had
+    (offer,) = left.needs[0].counts
+    stuck = (
+        [n for n, load in had.nodes.items() if emptying.missing(view, offer, {n: load})]
+        if had and is_stalled
+        else []
+    )
+    found = emptying.soonest(view, left, {*taken, *stuck}, plan.now) if stuck else None
+    if (found := found or emptying.soonest(view, left, taken, plan.now)) is None:
+        return None
+    return KeptRoom(
+        id=derived_id(view.settings.cluster_id, "kept room", device.id),
+        device_id=device.id,
+        gpu_class_id=device.gpu_class_id,
+        nodes=found.nodes,
+        ready_at=found.ready_at,
+        missing=emptying.missing(view, offer, found.nodes),
+        progress_at=plan.now,
+        moves=had.moves + is_stalled if had else 0,
+    )

@@ -1,0 +1,22 @@
+"""Placing, then what follows from who is left: answers to bookings, and room for the oldest waiters."""
+
+from gpus.planner.placing import bookings, fair_queue, placer
+from gpus.planner.state.plan import Plan
+
+# Each of them changes what the others can do. Whatever is left over is the next pass's.
+MOST_ROUNDS = 4
+
+
+def serve(plan: Plan) -> None:
+    for _ in range(MOST_ROUNDS):
+        # Only the last round's questions still stand.
+        plan.switches.clear()
+        plan.charges.clear()
+        due = fair_queue.call(plan)
+        left = placer.place(plan)
+        has_changed = fair_queue.keep_room(plan, due, left)
+        # Those who are about to be charged are older, and their room is not for booking.
+        awaits_quota = plan.switches or any(not charge.is_enquiry for charge in plan.charges)
+        has_changed |= not awaits_quota and bookings.answer(plan)
+        if not (has_changed or fair_queue.due_classes(plan)):
+            return

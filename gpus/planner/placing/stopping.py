@@ -1,0 +1,39 @@
+"""Making firm ends true: the pods are deleted, whatever their grace or a disruption budget says."""
+
+from datetime import datetime
+
+from clusters.objects.facts import Pod
+from gpus.domain import firm_ends
+from gpus.domain.ledger_rows import Device
+from gpus.domain.reasons import Reason, Wait
+from gpus.planner.state.plan import Plan
+
+# The rest of the time is for the kubelet to kill what is left, and for a pass to see that.
+SHARE_FOR_GRACE = 0.8
+HOLD_ENDING = Wait(Reason.HOLD_ENDING, "The time of the GPUs that it runs on is up, so it is being stopped.")
+
+
+def stop_due(plan: Plan) -> None:
+    view = plan.after
+    for device in view.devices.where("firm") if view.settings.enforced else ():
+        if (
+            end := firm_ends.of_device(device, view.settings.clearing)
+        ) and plan.now >= end - view.settings.clearing:
+            for user in (device, *view.occupants(device)):
+                attachment = view.attachments.get(user.attachment_id)
+                pod = view.pods.get(attachment.pod_uid) if attachment else None
+                if attachment and pod and pod.is_live and _is_due(plan, device, pod, end):
+                    # With no grace at all, the pod would vanish while its containers still have the GPUs.
+                    most = int(SHARE_FOR_GRACE * (end - plan.now).total_seconds())
+                    plan.stop.append((pod, max(1, min(pod.grace_seconds, most))))
+                    plan.set_wait(attachment.uid, HOLD_ENDING)
+
+
+def _is_due(plan: Plan, device: Device, pod: Pod, end: datetime) -> bool:
+    """A pod's own deadline is its kubelet's to enforce, unless it began late and someone counts on the GPUs."""
+    view, clearing = plan.after, plan.after.settings.clearing
+    if firm_ends.is_stopping(device, clearing, plan.now):
+        return True
+    starts = (earmark.begins_at for earmark in view.earmarks.where("node", device.node) if earmark.ends_at)
+    is_in_the_way = any(start and start < plan.now + clearing for start in starts)
+    return is_in_the_way and plan.now >= end - firm_ends.grace_of(pod, clearing)
