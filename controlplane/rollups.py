@@ -13,6 +13,7 @@ from django.db.models import Min
 from django.utils import timezone
 from msgspec import Struct
 
+from controlplane import earmarks
 from controlplane.models import Rollup
 from gpus.allocation import quotas
 from gpus.billing import summaries
@@ -67,6 +68,10 @@ class OverQuota(Struct):
     count: int = 0
 
 
+class Earmarked(Struct):
+    gpus: int = 0
+
+
 def read(kind: type[S]) -> S:
     data = Rollup.objects.filter(name=kind.__name__).values_list("data", flat=True).first()
     return msgspec.json.decode(data, type=kind) if data else kind()
@@ -75,6 +80,7 @@ def read(kind: type[S]) -> S:
 def refresh(now: datetime | None = None) -> None:
     now = now or timezone.now()
     _store(_over_quota(), now)
+    _store(Earmarked(earmarks.by_class().total()), now)
     _refresh_usage(now)
 
 

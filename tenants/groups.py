@@ -7,10 +7,19 @@ from django.contrib.auth.management import create_permissions
 from django.contrib.auth.models import Group, Permission
 
 APPS = ("tenants", "clusters", "gpus", "workers")
-BILLING_READS = ("tenant", "quota", "price", "gpuclass", "gpudevice", "usagerecord", "incident")
+BILLING_READS = (
+    "tenant",
+    "quota",
+    "price",
+    "gpuclass",
+    "gpudevice",
+    "reservation",
+    "usagerecord",
+    "incident",
+)
 PURPOSES = {
     "operator": "Run the fleet and manage tenants: everything but users.",
-    "billing": "Read tenants, classes, devices, quotas, usage and incidents, and set prices.",
+    "billing": "Read tenants, classes, devices, reservations, quotas, usage and incidents, and set prices.",
     "viewer": "Read everything but users, and change nothing.",
 }
 

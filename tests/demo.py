@@ -31,7 +31,7 @@ class Demo:
         return Kube(Path(self.summary["kubeconfig"]))
 
     def tenant(self, name):
-        """The API as `acme` or `globex` sees it."""
+        """The API as `acme`, `globex` or `hooli` sees it."""
         return Api(self.url, self.summary["tenant_tokens"][name])
 
 

@@ -16,7 +16,7 @@ from gpus.domain.node_health import Quarantine
 from gpus.domain.phases import Phase, WorkloadPhase
 from gpus.domain.wording import gpus
 from gpus.inventory import availability, waiting
-from gpus.models import Attachment, ClassStatus, GPUClass, GPUDevice, Node, Quota, Workload
+from gpus.models import Attachment, ClassStatus, GPUClass, GPUDevice, Node, Quota, Reservation, Workload
 from workers.machines.pools import holdups
 from workers.models import CloudCredential, Machine, MachinePool, Orphan
 from workers.terms import NODE_GONE, MachinePhase
@@ -90,8 +90,20 @@ def trouble(state: PassState) -> str:
     return state.error or f"No pass has succeeded for {age}. Are beat and the placement worker running?"
 
 
+def of_reservations(reservations: QuerySet[Reservation]) -> Iterator[Item]:
+    at_risk = reservations.filter(at_risk=True, ended_at=None).select_related("tenant")
+    soonest = list(at_risk.order_by(F("starts_at").asc(nulls_first=True), "pk")[: MOST + 1])
+    for each in soonest[:MOST]:
+        subject = f"{each.tenant}/{each}"
+        yield Item(Reservation, "bad", "At risk", subject, each.message, "Open reservation", url_of(each))
+    if len(soonest) > MOST:
+        href = url(Reservation, phase="At risk")
+        yield Item(Reservation, "bad", "At risk", "More reservations", "", "Show all", href)
+
+
 def of_devices(devices: QuerySet[GPUDevice]) -> Iterator[Item]:
-    now = timezone.now()
+    """A shared hold stands for its occupants."""
+    now, devices = timezone.now(), devices.filter(within=None)
     for phase, tone, before in ((Phase.LOST, "bad", now), (Phase.PENDING, "warn", now - LONG_WAIT)):
         found = devices.filter(phase=phase, created_at__lt=before).order_by("created_at")
         oldest = list(found.select_related("tenant")[: MOST + 1])

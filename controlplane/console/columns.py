@@ -31,6 +31,8 @@ class Column:
     key: str = ""
     # A row's own page says this in its heading or its notices, so not among its facts.
     list_only: bool = False
+    # It applies to few rows, so a row's own page leaves it out when it is empty.
+    optional: bool = False
 
     # The stock list reads these three.
 

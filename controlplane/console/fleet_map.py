@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 from uuid import UUID
@@ -12,12 +12,15 @@ from django.db.models import Model, Q, QuerySet
 from django.http import HttpRequest
 
 from clusters.models import Cluster
+from controlplane import earmarks
 from controlplane.console import widgets
 from controlplane.console.widgets import STATES, url_of
+from controlplane.earmarks import Claimant
+from core.wording import some
 from gpus.domain.node_health import Health
-from gpus.domain.phases import Phase
+from gpus.domain.phases import Phase, ReservationPhase
 from gpus.domain.wording import gpus
-from gpus.models import GPUClass, GPUDevice, Node
+from gpus.models import GPUClass, GPUDevice, Node, Reservation
 from tenants.models import Tenant
 
 NODES_A_PAGE = 240
@@ -33,6 +36,7 @@ CASES = {
     "Cordoned": Q(cordoned=True),
     "Draining": Q(draining_since__isnull=False),
     "Short": Q(ready=True, short_since__isnull=False),
+    "Earmarked": ~Q(earmarked={}),
 }
 
 
@@ -47,10 +51,18 @@ class Block:
     mark: str = ""
     is_dimmed: bool = False
     is_degraded: bool = False
+    # How many of a shared hold's cells are in use.
+    occupied: int = 0
 
     @property
     def cells(self) -> range:
         return range(min(self.count, MOST_CELLS))
+
+    @property
+    def states(self) -> list[str]:
+        """Of each cell. Where cells are left out, those that are drawn keep the proportion."""
+        busy = -(-self.occupied * len(self.cells) // self.count) if self.occupied else 0
+        return ["in_use" if cell < busy else self.state for cell in self.cells]
 
     @property
     def hidden(self) -> int:
@@ -72,11 +84,23 @@ def troubles_of(node: Node) -> str:
 
 def context(request: HttpRequest) -> dict[str, Any]:
     chosen = {key: request.GET.get(key, "").replace("\0", "").strip() for key in (*FILTERS, "status", "q")}
-    pages = Paginator(_matching(chosen), NODES_A_PAGE).get_page(request.GET.get("p"))
+    by_fabric = request.GET.get("group") == "fabric"
+
+    def heading(node: Node) -> tuple[str, bool, str]:
+        fabric = fabric_of(node, chosen["class"]) if by_fabric else ""
+        return node.cluster.name, by_fabric and not fabric, fabric
+
+    nodes = _matching(chosen)
+    # A node has a fabric for each of its classes, which the database can't sort by.
+    ordered = sorted(nodes.only("name", "fabrics", "cluster__name"), key=heading) if by_fabric else nodes
+    pages = Paginator(ordered, NODES_A_PAGE).get_page(request.GET.get("p"))
+    shown = (
+        sorted(nodes.filter(pk__in=[node.pk for node in pages]), key=heading) if by_fabric else list(pages)
+    )
     choices = {
         key: list(model._default_manager.values_list("name", flat=True)) for key, model in FILTERS.items()
     }
-    drawn = draw(list(pages), chosen["class"], chosen["tenant"])
+    drawn = draw(shown, chosen["class"], chosen["tenant"])
     return {
         "title": "Fleet map",
         "refreshes": True,
@@ -84,28 +108,48 @@ def context(request: HttpRequest) -> dict[str, Any]:
         "search": chosen["q"],
         "is_narrowed": any(chosen.values()),
         "pages": pages,
-        "groups": [(key, list(rows)) for key, rows in groupby(drawn, lambda row: row["node"].cluster.name)],
+        "by_fabric": by_fabric,
+        "groups": [
+            (
+                f"{cluster}, on no fabric" if is_apart else f"{cluster}, {fabric}" if fabric else cluster,
+                list(rows),
+            )
+            for (cluster, is_apart, fabric), rows in groupby(drawn, lambda row: heading(row["node"]))
+        ],
     }
+
+
+def fabric_of(node: Node, gpu_class: str = "") -> str:
+    return ", ".join(sorted({fabric for name, fabric in node.fabrics.items() if gpu_class in ("", name)}))
 
 
 def draw(nodes: Sequence[Node], gpu_class: str = "", tenant: str = "") -> list[dict[str, Any]]:
     """With a `tenant`, all that isn't theirs is dimmed."""
     devices: dict[tuple[UUID, str, str], list[GPUDevice]] = defaultdict(list)
+    clusters = {node.cluster_id for node in nodes}
+    claimants = earmarks.claimants(clusters)
+    # An occupant's GPUs are among its hold's.
     found = GPUDevice.objects.filter(
-        cluster__in={node.cluster_id for node in nodes}, node__in=[node.name for node in nodes]
+        cluster__in=clusters, node__in=[node.name for node in nodes], within=None
     )
     for device in found.select_related("tenant", "gpu_class", "attachment").order_by("tenant__name", "pk"):
         devices[device.cluster_id, device.node, device.gpu_class.name].append(device)
+
+    def blocks(node: Node, name: str) -> list[Block]:
+        key = node.cluster_id, node.name, name
+        kept = _earmark(node.earmarked.get(name, 0), claimants[key], tenant)
+        return list(_blocks(name, node.gpus[name], devices[key], kept, tenant))
+
+    def booked(node: Node) -> str:
+        rows = (each.row for name in node.gpus for each in claimants[node.cluster_id, node.name, name])
+        return widgets.badge("Booked") if any(isinstance(row, Reservation) for row in rows) else ""
+
     return [
         {
             "node": node,
             "href": url_of(node),
-            "badge": troubles_of(node),
-            "classes": [
-                (name, list(_blocks(name, tally, devices[node.cluster_id, node.name, name], tenant)))
-                for name, tally in sorted(node.gpus.items())
-                if gpu_class in ("", name)
-            ],
+            "badge": widgets.together([troubles_of(node), booked(node)]),
+            "classes": [(name, blocks(node, name)) for name in sorted(node.gpus) if gpu_class in ("", name)],
         }
         for node in nodes
     ]
@@ -122,28 +166,54 @@ def _matching(chosen: dict[str, str]) -> QuerySet[Node]:
         nodes = nodes.filter(gpus__has_key=chosen["class"]) if is_known else nodes.none()
     if chosen["tenant"]:
         theirs = GPUDevice.objects.filter(tenant__name=chosen["tenant"])
+        booked = Reservation.objects.filter(tenant__name=chosen["tenant"], phase=ReservationPhase.BOOKED)
         if chosen["class"]:
             theirs = theirs.filter(gpu_class__name=chosen["class"])
+            booked = booked.filter(gpu_class__name=chosen["class"])
         within = Q(pk=None)
+        for cluster_id, names in booked.values_list("cluster", "booked_nodes"):
+            within |= Q(cluster=cluster_id, name__in=names)
         for cluster_id in Cluster.objects.values_list("pk", flat=True):
             within |= Q(cluster=cluster_id, name__in=theirs.filter(cluster=cluster_id).values("node"))
         nodes = nodes.filter(within)
     return nodes.select_related("cluster").order_by("cluster__name", "name")
 
 
-def _blocks(gpu_class: str, tally: dict[str, int], devices: list[GPUDevice], tenant: str) -> Iterator[Block]:
+def _earmark(count: int, claimants: list[Claimant], tenant: str) -> Block:
+    """What it says lacks its start, the number of GPUs, since Lost devices may be drawn in place of some."""
+    said = "earmarked"
+    if not claimants:
+        return Block("earmarked", count, said, is_dimmed=bool(tenant))
+    first, said = claimants[0], f"{said} for {some([each.said for each in claimants], 3)}"
+    is_dimmed = bool(tenant) and all(each.tenant != tenant for each in claimants)
+    return Block(
+        "earmarked", count, said, url_of(first.row) if first.row else "", first.tenant[:2], is_dimmed
+    )
+
+
+def _blocks(
+    gpu_class: str, tally: dict[str, int], devices: list[GPUDevice], kept: Block, tenant: str
+) -> Iterator[Block]:
     lost = 0
     for device in devices:
         state = "in_use" if device.attachment_id else "held_idle"
         use = f"in use by {device.attachment}" if device.attachment_id else "held idle"
+        occupied = 0 if device.phase == Phase.LOST else device.occupied
+        if device.for_namespace:
+            use = f"shared in {device.for_namespace}, {occupied} in use"
         if device.phase == Phase.LOST:
             state, use, lost = "lost", "lost", lost + device.count
         owner = device.tenant.name
         said = f"{owner}: {device}, {gpus(device.count, gpu_class)}, {use}{', degraded' * device.degraded}"
         is_dimmed = tenant not in ("", owner)
-        yield Block(state, device.count, said, url_of(device), owner[:2], is_dimmed, device.degraded)
+        yield Block(
+            state, device.count, said, url_of(device), owner[:2], is_dimmed, device.degraded, occupied
+        )
     # What a Lost device is owed is drawn as that device.
     rest = tally | {"unavailable": max(0, tally["unavailable"] - lost)}
+    if (earmarked := min(kept.count - lost, rest["unavailable"])) > 0:
+        rest["unavailable"] -= earmarked
+        yield replace(kept, count=earmarked, said=f"{gpus(earmarked, gpu_class)}, {kept.said}")
     # A card that died under a device is among that device's cells.
     drawn = (
         tally["in_use"]

@@ -17,7 +17,7 @@ from controlplane.console.widgets import url, url_of
 from core.wording import counted
 from gpus.domain.phases import Phase, WorkloadPhase
 from gpus.inventory import waiting
-from gpus.models import ClassStatus, GPUClass, GPUDevice, Quota, UsageRecord, Workload
+from gpus.models import ClassStatus, GPUClass, GPUDevice, Quota, Reservation, UsageRecord, Workload
 from tenants.models import Tenant
 
 MOST_COUNTED = 1000
@@ -38,7 +38,12 @@ def context(site: PageSite, request: HttpRequest) -> dict[str, Any]:
     devices = viewer.own(GPUDevice.objects.all(), "tenant")
     workloads = viewer.own(Workload.objects.all(), "tenant")
     found: dict[str, Any] = {"title": "Overview", "refreshes": True}
-    items = [*attention.of_devices(devices), *attention.of_workloads(workloads)]
+    reservations = viewer.own(Reservation.objects.all(), "tenant")
+    items = [
+        *attention.of_reservations(reservations),
+        *attention.of_devices(devices),
+        *attention.of_workloads(workloads),
+    ]
     if viewer.sees_fleet:
         rows = ClassStatus.objects.select_related("cluster", "gpu_class")
         statuses = list(rows.order_by("gpu_class__name", "cluster__name"))
@@ -82,9 +87,12 @@ def _figures(statuses: list[ClassStatus]) -> list[Figure]:
     tally = widgets.add_up(map(vars, statuses))
     sold, total = tally["in_use"] + tally["held_idle"], tally["allocatable"]
     unhealthy = f", and {tally['unhealthy']:,} more unhealthy" if tally["unhealthy"] else ""
+    # The rollup lags, and may still count GPUs that are no longer unavailable.
+    earmarked = min(rollups.read(rollups.Earmarked).gpus, tally["unavailable"])
+    kept = f" ({earmarked:,} earmarked)" if earmarked else ""
     largest = max(status.max_free_per_node for status in statuses)
     return [
-        ("GPUs", f"{total:,}", f"{tally['unavailable']:,} unavailable{unhealthy}", url(GPUClass)),
+        ("GPUs", f"{total:,}", f"{tally['unavailable']:,} unavailable{kept}{unhealthy}", url(GPUClass)),
         (
             "Sold",
             f"{sold / total:.0%}" if total else "0%",
@@ -96,7 +104,7 @@ def _figures(statuses: list[ClassStatus]) -> list[Figure]:
 
 
 def _waiting() -> Figure:
-    unplaced = GPUDevice.objects.filter(phase__in=[Phase.PENDING, Phase.LOST])
+    unplaced = GPUDevice.objects.filter(phase__in=[Phase.PENDING, Phase.LOST], within=None)
     devices, workloads = (
         rows.order_by()[:MOST_COUNTED].count()
         for rows in (unplaced, waiting.without_device(Workload.objects.all()))

@@ -242,7 +242,7 @@ class Page(admin.ModelAdmin, Generic[Row]):
             messages.info(request, f"The {self.opts.verbose_name} is gone now.")
             return redirect(self.href)
         columns = [*self.get_list_display(request)[1:], *_visible(request, self.details)]
-        shown = [column for column in columns if not column.list_only]
+        facts = [(column, column(row)) for column in columns if not column.list_only]
         has_timeline = self.has_timeline and Viewer.of(request).has("view", Event)
         timeline = Viewer.of(request).events(events.about(row))[:TIMELINE_ROWS]
         context = {
@@ -251,7 +251,9 @@ class Page(admin.ModelAdmin, Generic[Row]):
             "refreshes": self.is_in_progress(row),
             "buttons": [a for a in self._permitted(request, row) if a.needs_row and a.is_offered()],
             "notices": self.notices(request, row),
-            "facts": [(column.title, self.display(request, column(row))) for column in shown],
+            "facts": [
+                (c.title, self.display(request, value)) for c, value in facts if value or not c.optional
+            ],
             "panels": list(filter(None, self.panels(request, row))),
             "timeline": [(e, widgets.moment(e.time)) for e in timeline] if has_timeline else None,
             "all_events": url(Event, object=row.pk),

@@ -13,7 +13,7 @@ from django.template.response import TemplateResponse
 from django.urls import path, reverse
 
 from clusters.models import Cluster, Namespace
-from controlplane.console import fleet_map, home
+from controlplane.console import class_calendar, fleet_map, home, queue_page
 from controlplane.console.page import Page, PageSite, is_refresh
 from controlplane.console.pages import (
     classes,
@@ -28,6 +28,7 @@ from controlplane.console.pages import (
     nodes,
     prices,
     quotas,
+    reservations,
     tenants,
     tokens,
     usage,
@@ -36,7 +37,7 @@ from controlplane.console.pages import (
     workloads,
 )
 from controlplane.console.viewer import Viewer
-from gpus.models import GPUClass, GPUDevice, Incident, Node, Price, Quota, UsageRecord, Workload
+from gpus.models import GPUClass, GPUDevice, Incident, Node, Price, Quota, Reservation, UsageRecord, Workload
 from tenants.models import Event, Tenant, Token
 from workers.models import CloudCredential, Machine, MachinePool, Orphan, WorkerPool
 
@@ -47,7 +48,12 @@ MENU: dict[str, dict[type[Model], type[Page[Any]]]] = {
         Incident: incidents.Incidents,
         GPUClass: classes.Classes,
     },
-    "Work": {GPUDevice: devices.Devices, Workload: workloads.Workloads, WorkerPool: worker_pools.WorkerPools},
+    "Work": {
+        GPUDevice: devices.Devices,
+        Reservation: reservations.Reservations,
+        Workload: workloads.Workloads,
+        WorkerPool: worker_pools.WorkerPools,
+    },
     "Cloud": {
         MachinePool: machine_pools.MachinePools,
         Machine: machines.Machines,
@@ -88,7 +94,12 @@ class Console(PageSite):
                 self.register(model, page)
 
     def get_urls(self) -> list[Any]:
-        return [path("map/", self.admin_view(self.fleet_map), name="fleet_map"), *super().get_urls()]
+        return [
+            path("map/", self.admin_view(self.fleet_map), name="fleet_map"),
+            path("calendar/", self.admin_view(self.calendar), name="calendar"),
+            path("queue/", self.admin_view(self.queue), name="queue"),
+            *super().get_urls(),
+        ]
 
     def admin_view(self, view: Any, cacheable: bool = False) -> Any:
         def explained(request: HttpRequest, *args: Any, **parts: Any) -> Any:
@@ -114,6 +125,8 @@ class Console(PageSite):
             "menu_folds": sum(1 + len(pages) for pages in menu.values() if pages) > MENU_LINES,
             "is_refresh": is_refresh(request),
             "map_url": self.may_see(request, Node, GPUDevice) and reverse("admin:fleet_map"),
+            "calendar_url": self.may_see(request, GPUClass, Reservation) and reverse("admin:calendar"),
+            "queue_url": self.may_see(request, GPUDevice) and reverse("admin:queue"),
             "currency": settings.GPUPLANE_CURRENCY,
         }
 
@@ -127,6 +140,16 @@ class Console(PageSite):
         if not self.may_see(request, Node, GPUDevice):
             raise PermissionDenied
         return self._page(request, "fleet_map", fleet_map.context(request))
+
+    def calendar(self, request: HttpRequest) -> HttpResponse:
+        if not self.may_see(request, GPUClass, Reservation):
+            raise PermissionDenied
+        return self._page(request, "calendar", class_calendar.context(request))
+
+    def queue(self, request: HttpRequest) -> HttpResponse:
+        if not self.may_see(request, GPUDevice):
+            raise PermissionDenied
+        return self._page(request, "queue", queue_page.context(self, request))
 
     def _page(
         self, request: HttpRequest, name: str, context: dict[str, Any], status: int = 200

@@ -10,7 +10,7 @@ from django.http import HttpRequest
 
 from clusters.models import Cluster, Namespace
 from controlplane.console import widgets
-from gpus.models import GPUClass, GPUDevice, Workload
+from gpus.models import GPUClass, GPUDevice, Reservation, Workload
 from tenants import events, family
 from tenants.callers import USER_PREFIX, Caller, Row
 from tenants.models import Event, Tenant
@@ -65,6 +65,6 @@ class Viewer(Caller):
 
     def _clusters_in_use(self) -> Q:
         used = Q(default_tenant__in=self.tenant_ids) | Q(pk__in=self.tenants.values("default_cluster"))
-        for model in (Namespace, GPUDevice, Workload):
+        for model in (Namespace, GPUDevice, Reservation, Workload):
             used |= Q(pk__in=model.objects.filter(tenant__in=self.tenant_ids).values("cluster"))
         return used

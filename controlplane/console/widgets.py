@@ -28,7 +28,7 @@ STATES = {
 }
 TONES = {
     "good": ("Healthy", "Ready", "Running", "Attached", "Active", "Offered", "Enforce", "Ok"),
-    "info": ("Bound", "Starting", "Provisioning", "Initializing", "Scaling", "Open"),
+    "info": ("Bound", "Booked", "Starting", "Provisioning", "Initializing", "Scaling", "Open"),
     "warn": (
         "Pending",
         "Waiting",
@@ -42,6 +42,8 @@ TONES = {
     ),
     "bad": (
         "Lost",
+        "Rejected",
+        "At risk",
         "Failing",
         "Stale",
         "NotReady",
@@ -108,6 +110,10 @@ def remark(text: object) -> SafeString | None:
     return format_html('<span class="remark">{}</span>', text) if text else None
 
 
+def captioned(subject: object, caption: str) -> SafeString:
+    return format_html('<span class="captioned">{} <small>{}</small></span>', subject, caption)
+
+
 def footnote(text: str) -> SafeString:
     return format_html('<p class="none">{}</p>', text)
 
@@ -142,6 +148,10 @@ def stamp_cell(at: datetime | None) -> str:
 
 def money(amount: Decimal, currency: str) -> str:
     return f"{amount:,.2f} {currency}"
+
+
+def cost(amount: Decimal) -> str:
+    return money(amount, settings.GPUPLANE_CURRENCY)
 
 
 def price(amount: Decimal | None, currency: str = "") -> str:

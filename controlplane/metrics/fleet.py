@@ -56,14 +56,16 @@ def _capacity(statuses: list[ClassStatus]) -> Iterator[Metric]:
 
 
 def _devices(statuses: list[ClassStatus]) -> Iterator[Metric]:
-    groups = GPUDevice.objects.values_list("cluster", "gpu_class", "phase").order_by()
+    groups = GPUDevice.objects.filter(within=None).values_list("cluster", "gpu_class", "phase").order_by()
     found = {(*key,): rest for *key, rest in groups.annotate(Count("pk"))}
     counts = (
         (s.cluster, s.gpu_class, phase, found.get((s.cluster_id, s.gpu_class_id, phase), 0))
         for s in statuses
         for phase in Phase
     )
-    yield gauge("devices", "Devices in each phase.", [*PER_CLASS, "phase"], counts)
+    yield gauge(
+        "devices", "Devices in each phase, less those inside a shared hold.", [*PER_CLASS, "phase"], counts
+    )
     pending = GPUDevice.objects.filter(phase=Phase.PENDING).values_list("cluster", "gpu_class").order_by()
     oldest = {(*key,): _age(since) for *key, since in pending.annotate(Min("created_at"))}
     waits = ((s.cluster, s.gpu_class, oldest.get((s.cluster_id, s.gpu_class_id), 0)) for s in statuses)

@@ -28,7 +28,7 @@ def collect() -> Iterator[Metric]:
     )
     degraded = (
         (name, count)
-        for name, _, count in counts(GPUDevice.objects.filter(degraded=True), "degraded", [True])
+        for name, _, count in counts(GPUDevice.objects.filter(degraded=True, within=None), "degraded", [True])
     )
     yield gauge("degraded_devices", "Devices on a node with a fault.", ["cluster"], degraded)
     health = Subquery(

@@ -69,6 +69,12 @@ groups:
         annotations:
           summary: "Nodes in {{ $labels.cluster }} keep failing, and stay quarantined until you restore them."
           runbook: docs/monitoring.md#gpuplanenodekeepsfailing
+      - alert: GpuplaneReservationAtRisk
+        expr: max by (cluster, gpu_class) (gpuplane_reservations_at_risk) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} reservations of {{ $labels.gpu_class }} in {{ $labels.cluster }} can't be supplied whole."
+          runbook: docs/monitoring.md#gpuplanereservationatrisk
       - alert: GpuplaneDevicesLost
         expr: max by (cluster, gpu_class) (gpuplane_devices{phase="Lost"}) > 0
         for: 5m
@@ -91,7 +97,7 @@ groups:
           summary: "{{ $labels.gpu_class }} in {{ $labels.cluster }} can't be used: {{ $labels.condition }}."
           runbook: docs/monitoring.md#gpuplaneclassunusable
       - alert: GpuplaneGPUsUnavailable
-        expr: max by (cluster, gpu_class) (gpuplane_class_unavailable_gpus / gpuplane_class_allocatable_gpus) > 0.25
+        expr: max by (cluster, gpu_class) ((gpuplane_class_unavailable_gpus - gpuplane_class_earmarked_gpus) / gpuplane_class_allocatable_gpus) > 0.25
         for: 30m
         labels: {severity: warning}
         annotations:

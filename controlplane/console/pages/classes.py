@@ -4,6 +4,8 @@ from typing import Any
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
+from django.urls import reverse
+from django.utils.http import urlencode
 
 from controlplane.console import audience_fields, fields, widgets
 from controlplane.console.actions import Action, Add, Delete, Edit, Values
@@ -14,12 +16,20 @@ from controlplane.console.widgets import Panel, Table, badge, url
 from core.wording import counted
 from gpus.domain.phases import ClassMode
 from gpus.inventory import audiences, availability, classes, discovery
-from gpus.models import ClassStatus, GPUClass, GPUDevice, Price
+from gpus.models import ClassStatus, GPUClass, GPUDevice, Price, Reservation
 from gpus.models.fields import choices
 
 CHANGEABLE = (
-    *("resource_name", "price_per_gpu_hour", "memory_mib", "max_count", "cpu_per_gpu", "memory_per_gpu"),
-    *("max_cpu_per_gpu", "max_memory_per_gpu", "node_selector", "tolerations"),
+    *(
+        "resource_name",
+        "price_per_gpu_hour",
+        "reserved_price_per_gpu_hour",
+        "memory_mib",
+        "max_count",
+        "cpu_per_gpu",
+        "memory_per_gpu",
+    ),
+    *("max_cpu_per_gpu", "max_memory_per_gpu", "node_selector", "tolerations", "fabric_label"),
 )
 
 
@@ -89,15 +99,18 @@ class SetAudience(Edit[GPUClass]):
 
 class SetPrice(Action[GPUClass]):
     verb, label, done = "price", "Set price", "The new price applies from now."
-    asks = ("price_per_gpu_hour",)
+    asks = ("price_per_gpu_hour", "reserved_price_per_gpu_hour")
 
     def is_permitted(self) -> bool:
         return self.viewer.sees_fleet and self.viewer.has("change", Price)
 
     def effect(self) -> list[str]:
-        running = self.row.devices.exclude(metered=None).exclude(tenant__prices__gpu_class=self.row).count()
+        # An occupant is billed through its hold, and a commitment keeps its own price.
+        billed = self.row.devices.filter(within=None, reservation__ends_at=None).exclude(metered=None)
+        running = billed.exclude(tenant__prices__gpu_class=self.row).count()
         return [
-            f"It applies from now, also to {counted(running, 'device')} at the list price. The past stays."
+            f"It applies from now, also to {counted(running, 'device')} at the list price. The past stays.",
+            "The reserved price applies to new bookings only.",
         ]
 
     def perform(self, values: Values) -> GPUClass:
@@ -113,7 +126,7 @@ class Withdraw(Delete[GPUClass]):
     def effect(self) -> list[str]:
         return self.obstacle(ignoring=(GPUDevice,)) or [
             "It takes no new orders, and orders that have no node yet are cancelled.",
-            f"It goes with its last device, and has {self.row.devices.count()} now.",
+            f"It goes with its last device, and has {self.row.devices.filter(within=None).count()} now.",
         ]
 
     def stakes(self) -> object:
@@ -137,6 +150,11 @@ def status_of(gpu_class: GPUClass) -> str:
     return widgets.together(badge(kind, "warn") for kind in conditions) or badge("Offered")
 
 
+def _reserved_price(gpu_class: GPUClass) -> str:
+    price = gpu_class.reserved_price_per_gpu_hour
+    return "Only a hoster can book it" if price is None else widgets.price(price)
+
+
 class Classes(Page[GPUClass]):
     icon = "chip"
     about = "What tenants can order: a kind of GPU, how it is handed over, and its price."
@@ -150,6 +168,8 @@ class Classes(Page[GPUClass]):
     )
     details = (
         Column("Offered", audiences.describe),
+        Column("Reserved, per GPU-hour", _reserved_price),
+        Column("Fabric label", lambda c: widgets.code(c.fabric_label)),
         Column("Resource name", lambda c: widgets.code(c.resource_name)),
         Column("Memory", lambda c: c.memory_mib and f"{c.memory_mib:,} MiB"),
         Column("Most per workload", "max_count"),
@@ -196,8 +216,11 @@ class Classes(Page[GPUClass]):
     def panels(self, request: HttpRequest, row: GPUClass) -> list[Panel | None]:
         statuses = ClassStatus.objects.filter(gpu_class=row)
         where: dict[str, Any] = {"class": row}
+        capacity = capacity_panel(self, request, statuses, "cluster")
+        if self.admin_site.may_see(request, Reservation):
+            capacity.links.append(("Calendar", f"{reverse('admin:calendar')}?{urlencode(where)}"))
         return [
-            capacity_panel(self, request, statuses, "cluster"),
+            capacity,
             *(
                 Panel(f"Nodes that can't serve it in {status.cluster}", widgets.exclusions(status.exclusions))
                 for status in statuses.select_related("cluster")

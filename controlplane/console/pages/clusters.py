@@ -8,7 +8,7 @@ from clusters import enrolment, pass_state
 from clusters.enrolment import account
 from clusters.kube import kubeconfig
 from clusters.models import Cluster, Health, Mode, Namespace
-from controlplane.console import attention, fields, node_panels, widgets
+from controlplane.console import attention, fields, node_panels, sharing_panels, widgets
 from controlplane.console.actions import Action, Add, Delete, Edit, Values
 from controlplane.console.columns import Column, by, itself, status_column
 from controlplane.console.outcomes import Outcome
@@ -18,9 +18,10 @@ from controlplane.console.widgets import Panel, Table, badge, url
 from core.wording import counted, some
 from gpus.admission import cluster_check
 from gpus.allocation import stranded_holds
+from gpus.domain.phases import ReservationPhase
 from gpus.domain.wording import gpus
 from gpus.inventory import audiences, cluster_changes, cluster_removal
-from gpus.models import ClassStatus, GPUClass, Node
+from gpus.models import ClassStatus, GPUClass, Node, Reservation
 
 MOST_LISTED = 50
 SETTINGS = (
@@ -130,6 +131,10 @@ class SwitchMode(Action[Cluster]):
     def _consequences(self) -> list[str]:
         if self.row.is_enforced:
             holds = cluster_changes.holds_in(self.row)
+            booked = Reservation.objects.filter(cluster=self.row, phase=ReservationPhase.BOOKED).count()
+            at_risk = widgets.notice(
+                f"That puts {counted(booked, 'booking')} at risk.", "None starts meanwhile."
+            )
             return [
                 "In observe mode gpuplane removes its webhooks and policies, and places no new orders.",
                 widgets.notice(
@@ -138,6 +143,7 @@ class SwitchMode(Action[Cluster]):
                 )
                 if holds
                 else "No tenant has a held device here.",
+                *([at_risk] if booked else []),
             ]
         owner = self.row.default_tenant
         return [
@@ -171,17 +177,19 @@ class Remove(Delete[Cluster]):
         offered = some([each.name for each in audiences.listing(self.row)], MOST_LISTED)
         holds = [[d.tenant, d, gpus(d.count, d.gpu_class)] for d in going.holds[:MOST_LISTED]]
         namespaces = [[each.tenant, each] for each in going.namespaces[:MOST_LISTED]]
+        reservations = sharing_panels.reservations_table(going.reservations.order_by("pk")[:MOST_LISTED])
         pieces = [
             f"Removes gpuplane's {ours} and policies from the cluster, and opens the gate for pods that wait. "
             "Its workloads go on, unguarded and no longer billed. "
             "Usage records stay, and incidents go with their proposed credits.",
             f"That releases {counted(going.holds.count(), 'held device')} and "
-            f"{counted(going.on_demand.count(), 'on-demand device')}, deletes "
+            f"{counted(going.on_demand.filter(within=None).count(), 'on-demand device')}, deletes "
             f"{counted(going.namespaces.count(), 'namespace assignment')}, and forgets "
             f"{counted(going.nodes.count(), 'node')}. The namespaces themselves stay in the cluster.",
             defaulting and f"Left without a default cluster: {defaulting}.",
             offered
             and f"It is struck off the list of clusters of {offered}. A class with none left can't be ordered.",
+            _first_of("Reservations that are cancelled", going.reservations, reservations),
             _first_of("Holds that are released", going.holds, Table(["Tenant", "Device", "GPUs"], holds)),
             _first_of(
                 "Assignments that are deleted", going.namespaces, Table(["Tenant", "Namespace"], namespaces)
@@ -193,7 +201,8 @@ class Remove(Delete[Cluster]):
         """Not its on-demand devices, which come and go faster than anyone reads."""
         going = cluster_removal.effect(self.row)
         return self.obstacle() or [
-            sorted(rows.values_list("pk", flat=True)) for rows in (going.holds, going.namespaces)
+            sorted(rows.values_list("pk", flat=True))
+            for rows in (going.holds, going.reservations, going.namespaces)
         ]
 
     def fields(self) -> fields.Fields:

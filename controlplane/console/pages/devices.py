@@ -4,9 +4,10 @@ from uuid import UUID
 from django import forms
 from django.core.validators import RegexValidator
 from django.db.models import OuterRef, Q, QuerySet, Subquery
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponseBase
+from django.shortcuts import redirect
 
-from controlplane.console import attention, fields, widgets
+from controlplane.console import attention, fields, sharing_panels, widgets
 from controlplane.console.actions import Action, Add, Edit, Values
 from controlplane.console.columns import (
     BY_CLASS,
@@ -29,9 +30,10 @@ from controlplane.console.viewer import Viewer
 from controlplane.console.widgets import Panel, badge
 from core.fields import DNS_LABEL
 from core.wording import counted, listed
-from gpus.allocation import devices, stranded_holds
-from gpus.domain import holds
-from gpus.domain.phases import DeviceType, Phase
+from gpus.allocation import devices, queue, stranded_holds
+from gpus.domain import groups, holds
+from gpus.domain.phases import DeviceType, OnExpiry, Phase
+from gpus.domain.reasons import FOR_CAPACITY
 from gpus.domain.wording import gpus
 from gpus.models import GPUDevice, Incident, Node, UsageRecord
 from gpus.models.fields import choices
@@ -47,9 +49,38 @@ def is_live_hold(device: GPUDevice) -> bool:
     return device.type == DeviceType.HELD and not device.released_at
 
 
+def is_own_hold(device: GPUDevice) -> bool:
+    """A reservation's holds are changed and released only through it."""
+    return is_live_hold(device) and not device.reservation_id
+
+
+def _worded_expiry(found: fields.Fields) -> fields.Fields:
+    choice = found["on_expiry"]
+    assert isinstance(choice, forms.ChoiceField)
+    choice.choices = [
+        (OnExpiry.WAIT.value, "Wait for its workloads to end"),
+        (OnExpiry.STOP.value, "Stop its workloads"),
+    ]
+    choice.help_text = (
+        "Stopping makes the expiry a firm end, so the hold can use GPUs that are booked for later."
+    )
+    return found
+
+
 class Order(Add[GPUDevice]):
     label = "Order a device"
-    asks = ("tenant", "name", "gpu_class", "count", "cluster", "expires_at", "for_vm")
+    asks = (
+        "tenant",
+        "name",
+        "gpu_class",
+        "count",
+        "cluster",
+        "expires_at",
+        "on_expiry",
+        "for_vm",
+        "for_namespace",
+        "overflow",
+    )
     for_members = True
 
     def effect(self) -> list[str]:
@@ -58,7 +89,7 @@ class Order(Add[GPUDevice]):
         ]
 
     def fields(self) -> fields.Fields:
-        found = super().fields()
+        found = _worded_expiry(super().fields())
         cluster = found["cluster"]
         assert isinstance(cluster, forms.ModelChoiceField)
         cluster.required, cluster.empty_label = False, "The tenant's default"
@@ -74,24 +105,62 @@ class Order(Add[GPUDevice]):
 
 class SetExpiry(Edit[GPUDevice]):
     label = "Set expiry"
-    asks = ("expires_at",)
+    asks = ("expires_at", "on_expiry")
     for_members = True
 
     def is_offered(self) -> bool:
-        return is_live_hold(self.row)
+        return is_own_hold(self.row)
 
     def effect(self) -> list[str]:
-        return ["It is released then, but never from under a running workload. Empty means never."]
+        return ["It is released at its expiry. Empty means never."]
+
+    def fields(self) -> fields.Fields:
+        return _worded_expiry(super().fields())
 
     def perform(self, values: Values) -> GPUDevice:
         return devices.update(self.row, values, actor=self.actor)
+
+
+class SetOverflow(Edit[GPUDevice]):
+    verb, label = "overflow", "Set overflow"
+    asks = ("overflow",)
+    for_members = True
+
+    def is_offered(self) -> bool:
+        return is_own_hold(self.row) and bool(self.row.for_namespace)
+
+    def perform(self, values: Values) -> GPUDevice:
+        return devices.update(self.row, values, actor=self.actor)
+
+
+class Promote(Action[GPUDevice]):
+    verb, label = "promote", "Move to front"
+
+    def is_offered(self) -> bool:
+        return self.row.phase == Phase.PENDING and self.row.reason in FOR_CAPACITY
+
+    def effect(self) -> list[str]:
+        device = self.row
+        together = ", with the rest of its group" if device.group else ""
+        if device.reservation:
+            together = f", with the rest of the reservation {device.reservation}"
+        return [
+            f"It goes to the front of the queue for {device.gpu_class} in {device.cluster}{together}.",
+            "Nodes are left to empty for it at once. Nothing is stopped, and those behind it may wait longer.",
+        ]
+
+    def perform(self, values: Values) -> HttpResponseBase:
+        queue.promote(self.row, actor=self.actor)
+        Outcome("Moved to the front.").tell(self.request)
+        return redirect("admin:queue")
 
 
 class Move(Action[GPUDevice]):
     verb, label = "move", "Move"
 
     def is_offered(self) -> bool:
-        is_idle = is_live_hold(self.row) and self.row.phase == Phase.BOUND and not self.row.attachment_id
+        is_idle = is_live_hold(self.row) and self.row.phase == Phase.BOUND
+        is_idle = is_idle and not (self.row.attachment_id or self.row.occupied)
         return is_idle and self.row.cluster.is_enforced and bool(devices.destinations(self.row))
 
     def effect(self) -> list[str]:
@@ -117,9 +186,12 @@ class Hold(Action[GPUDevice]):
     def is_offered(self) -> bool:
         vmi = self.row.attachment
         is_running_vm = vmi is not None and vmi.kind != "Pod" and self.row.phase == Phase.ATTACHED
-        return self.row.type == DeviceType.ON_DEMAND and is_running_vm and not self.row.gpu_class.deleted_at
+        is_unheld = self.row.type == DeviceType.ON_DEMAND and not self.row.within_id
+        return is_unheld and is_running_vm and not self.row.gpu_class.deleted_at
 
     def effect(self) -> list[str]:
+        if self.row.within:
+            return [f"It runs inside the hold {self.row.within}, so its GPUs are held already."]
         if not self.is_offered():
             return ["Only the on-demand device of a running VM can be turned into a hold."]
         return [f"{self.row.attachment} keeps these GPUs, and pays for them, also while it is stopped."]
@@ -136,13 +208,17 @@ class Release(Action[GPUDevice]):
     is_dangerous = in_bulk = for_members = True
 
     def is_offered(self) -> bool:
-        return is_live_hold(self.row)
+        return is_own_hold(self.row)
 
     def effect(self) -> list[str]:
         device = self.row
         what = f"{device.tenant}'s device of {gpus(device.count, device.gpu_class)}"
         if device.type == DeviceType.ON_DEMAND:
             return [f"{what} ends with {device.attachment}. Stop that instead."]
+        if device.reservation:
+            return [f"{what} is part of the reservation {device.reservation}. Release that instead."]
+        if device.occupied:
+            return [f"{what} takes no more workloads. It is billed whole until those inside it have ended."]
         if device.attachment and self._outlasts_release():
             return [f"{what} stays, and is billed, until {device.attachment} ends. Then it goes on sale."]
         waiter = [f"{device.attachment} has not started, and won't get it."] if device.attachment else []
@@ -155,6 +231,8 @@ class Release(Action[GPUDevice]):
         if not GPUDevice.objects.filter(pk=self.row.pk).exists():
             return Outcome("Released.")
         when = f"when {self.row.attachment} ends" if self._outlasts_release() else "with the next pass"
+        if self.row.occupied:
+            when = "when the workloads inside it have ended"
         return Outcome(under_way=f"It is marked as released, and goes {when}.")
 
     def _outlasts_release(self) -> bool:
@@ -167,14 +245,17 @@ class ReleaseByForce(Action[GPUDevice]):
     is_dangerous = True
 
     def is_offered(self) -> bool:
-        return self.row.attachment_id is not None
+        return bool(self.row.attachment_id or self.row.occupied) and not self.row.reservation_id
 
     def effect(self) -> list[str]:
         device, user = self.row, self.row.attachment
         others = user.devices.filter(type=DeviceType.ON_DEMAND).exclude(pk=device.pk) if user else []
+        billing = f"Its hold {device.within} stays, and is billed." if device.within else ""
         said = [
             f"Forgets {device.tenant}'s device of {gpus(device.count, device.gpu_class)} now, and stops billing it. "
             "This is only for a workload that can't be seen any more.",
+            billing,
+            "The devices of the workloads inside it go too. Those aren't stopped." if device.occupied else "",
             f"Its workload's on-demand devices go too: {listed(others)}." if others else "",
             f"{user} is not stopped. If it still runs, the next pass gives it a new device." if user else "",
         ]
@@ -195,13 +276,25 @@ def node_of(device: Any) -> Node | str:
     return Node(pk=device.node_pk, name=device.node) if device.node_pk else device.node
 
 
+def type_of(device: GPUDevice) -> str:
+    if device.for_namespace:
+        return widgets.captioned("Shared hold", f"{device.occupied} of {device.count} in use")
+    return "Inside a hold" if device.within_id else device.get_type_display()
+
+
+def _on_expiry(device: GPUDevice) -> str:
+    if not device.expires_at:
+        return ""
+    return "Its workloads are stopped" if device.on_expiry == OnExpiry.STOP else "It waits for its workloads"
+
+
 class Devices(Page[GPUDevice]):
     icon, heading = "device", "Devices"
     about = (
         "GPUs of one class on one node, for one tenant: held until released, or on demand for one workload."
     )
     tenant_field = "tenant"
-    related = ("tenant", "cluster", "gpu_class", "attachment")
+    related = ("tenant", "cluster", "gpu_class", "attachment", "reservation")
     ordering = ("-id",)
     columns = (
         itself(),
@@ -209,7 +302,7 @@ class Devices(Page[GPUDevice]):
         TENANT,
         GPU_CLASS,
         sortable("GPUs", "count"),
-        Column("Type", lambda device: device.get_type_display(), "type"),
+        Column("Type", type_of, "type"),
         Column("Node", node_of, "node", fleet_only=True, key="node"),
         why_column("reason", "reason"),
         sortable("Created", "created_at"),
@@ -218,8 +311,16 @@ class Devices(Page[GPUDevice]):
         CLUSTER,
         Column("Used by", lambda device: str(device.attachment or "")),
         Column("For VM", "for_vm"),
+        Column("Shared in", "for_namespace", optional=True),
+        Column("When it is full", lambda d: d.for_namespace and sharing_panels.when_full(d), optional=True),
+        Column("Inside", "within", optional=True),
+        Column("Reservation", lambda device: (device.within or device).reservation, optional=True),
+        Column("Group", lambda device: groups.name_in(device.group), optional=True),
+        Column("Place in the queue", lambda device: queue.Places().of(device), optional=True),
+        Column("Firm end", "ends_by", optional=True),
         Column("Placed", "placed_at"),
         Column("Expires", "expires_at"),
+        Column("On expiry", _on_expiry, optional=True),
         Column("Released", "released_at"),
     )
     filters = (
@@ -231,11 +332,13 @@ class Devices(Page[GPUDevice]):
         *(BY_TENANT, BY_CLASS, BY_CLUSTER),
         by("type", "type", choices(DeviceType)),
         by("node", "node", fleet_only=True),
+        by("reservation", "reservation"),
+        by("inside", sharing_panels.inside),
         by("family", lambda pk: Q(tenant__in=family.subtree([UUID(pk)], family.children_by_parent()))),
     )
-    search_fields = ("name", "tenant__name", "for_vm", "attachment__name")
+    search_fields = ("name", "tenant__name", "for_vm", "attachment__name", "for_namespace", "group")
     fleet_search_fields = ("node",)
-    verbs = (Order, Move, Hold, SetExpiry, Release, ReleaseByForce)
+    verbs = (Order, Promote, Move, Hold, SetExpiry, SetOverflow, Release, ReleaseByForce)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[GPUDevice]:
         node = Node.objects.filter(cluster=OuterRef("cluster"), name=OuterRef("node"))
@@ -272,9 +375,12 @@ class Devices(Page[GPUDevice]):
 
     def panels(self, request: HttpRequest, row: GPUDevice) -> list[Panel | None]:
         incidents = self.panel(request, Incident, ["cluster"], device=row.pk)
+        hidden = ["class"] if row.for_namespace or row.within_id else ["class", "count"]
         explains = row.exclusions and Viewer.of(request).sees_fleet
         return [
             Panel("Why no node takes it", widgets.exclusions(row.exclusions)) if explains else None,
-            self.panel(request, UsageRecord, ["class", "count"], device=row.pk),
+            sharing_panels.occupants(self, request, row) if row.for_namespace else None,
+            # An occupant's usage is among its hold's records, which each have a count of their own.
+            self.panel(request, UsageRecord, hidden, device=row.within_id or row.pk),
             incidents if incidents and incidents.body.rows else None,
         ]

@@ -3,7 +3,7 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest
 
-from controlplane.console import fields, fleet_map, node_panels, widgets
+from controlplane.console import fields, fleet_map, node_panels, sharing_panels, widgets
 from controlplane.console.actions import Action, Values
 from controlplane.console.columns import (
     BY_CLUSTER,
@@ -17,10 +17,17 @@ from controlplane.console.outcomes import Outcome
 from controlplane.console.page import Page
 from controlplane.console.widgets import Panel, Table, badge, remark
 from core.wording import counted
+from gpus.allocation import extensions
 from gpus.domain import node_health
 from gpus.domain.wording import gpus
 from gpus.inventory import drains, health, maintenance
-from gpus.models import GPUDevice, Incident, Node
+from gpus.models import GPUDevice, Incident, Node, Reservation
+
+
+def _bookings_to_move(bookings: list[Reservation]) -> list[Panel]:
+    said = widgets.footnote("Each takes another node, within its fabric. One that finds none is at risk.")
+    table = sharing_panels.reservations_table(bookings)
+    return [Panel("Bookings to move", table, footer=said)] if bookings else []
 
 
 class Cordon(Action[Node]):
@@ -30,11 +37,13 @@ class Cordon(Action[Node]):
     def is_offered(self) -> bool:
         return self.row.cluster.is_enforced and not self.row.cordoned
 
-    def effect(self) -> list[str]:
+    def effect(self) -> list[Any]:
+        kept = maintenance.devices_on(self.row).filter(within=None).count()
         free = widgets.add_up(self.row.gpus.values())["free"]
         return [
             f"Nothing new is placed on it, which takes {gpus(free, 'free')} off sale. "
-            f"It keeps its {counted(maintenance.devices_on(self.row).count(), 'device')}, and workloads go on."
+            f"It keeps its {counted(kept, 'device')}, and workloads go on.",
+            *_bookings_to_move(extensions.booked_on(self.row.cluster_id, [self.row.name])),
         ]
 
     def perform(self, values: Values) -> None:
@@ -71,6 +80,12 @@ class Drain(Action[Node]):
         in_use = [
             [d.tenant, d, gpus(d.count, d.gpu_class), d.attachment, remark(drains.outlook(d)[0])]
             for d in effect.in_use
+            if d.attachment_id
+        ]
+        shared = [
+            [d.tenant, d, gpus(d.count, d.gpu_class), remark(drains.outlook(d)[0])]
+            for d in effect.in_use
+            if d.for_namespace
         ]
         headers = ["Tenant", "Device", "GPUs"]
         pieces = [
@@ -79,6 +94,11 @@ class Drain(Action[Node]):
             Panel("Workloads to evict", Table([*headers, "Workload", "Then the device"], in_use)),
             Panel("Idle holds to move", Table([*headers, "Outlook"], idle)),
         ]
+        if shared:
+            pieces.append(
+                Panel("Shared holds that these workloads are inside", Table([*headers, "Outlook"], shared))
+            )
+        pieces += _bookings_to_move(effect.bookings)
         if effect.without_device:
             table = node_panels.pods_table([(self.row, pod) for pod in effect.without_device])
             pieces.append(Panel("GPU pods without a device, which you must stop yourself", table))
@@ -104,8 +124,9 @@ class Quarantine(Action[Node]):
         idle = [[d.tenant, d, gpus(d.count, d.gpu_class), remark(drains.outlook(d)[0])] for d in effect.idle]
         return [
             f"{node_health.Quarantine.MANUAL.outlook} It is no cordon, so pods without GPUs still come.",
-            f"Running work stays, on {counted(len(effect.in_use), 'device')}.",
+            f"Running work stays, on {counted(sum(not d.within_id for d in effect.in_use), 'device')}.",
             Panel("Idle holds to move", Table(["Tenant", "Device", "GPUs", "Outlook"], idle)),
+            *_bookings_to_move(effect.bookings),
         ]
 
     def fields(self) -> fields.Fields:
@@ -170,7 +191,11 @@ class Nodes(Page[Node]):
         Column("Classes", lambda node: ", ".join(sorted(node.gpus))),
         Column("Capacity", lambda node: widgets.capacity(widgets.add_up(node.gpus.values()))),
     )
-    details = (Column("Draining since", "draining_since"), Column("Short of GPUs since", "short_since"))
+    details = (
+        Column("Fabric", fleet_map.fabric_of, optional=True),
+        Column("Draining since", "draining_since"),
+        Column("Short of GPUs since", "short_since"),
+    )
     filters = (BY_CLUSTER, by_case("status", fleet_map.CASES))
     search_fields = ("name",)
     verbs = (Cordon, Uncordon, Drain, Quarantine, Restore)
@@ -194,4 +219,7 @@ class Nodes(Page[Node]):
         if not (devices and row.gpus):
             return [devices, incidents]
         drawn = widgets.part("node_gpus", drawn=fleet_map.draw([row])[0])
-        return [Panel("GPUs", drawn), devices, node_panels.used_by_others([row]), incidents]
+        sees_bookings = self.admin_site.may_see(request, Reservation)
+        booked = extensions.booked_on(row.cluster_id, [row.name]) if sees_bookings else []
+        bookings = Panel("Bookings", sharing_panels.reservations_table(booked)) if booked else None
+        return [Panel("GPUs", drawn), devices, bookings, node_panels.used_by_others([row]), incidents]

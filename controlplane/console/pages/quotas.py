@@ -40,8 +40,9 @@ class EditQuota(Edit[Quota]):
 
     def effect(self) -> list[str]:
         (standing,) = quotas.standings([self.row])
+        booked = f", and has booked up to {standing.booked} more" if standing.booked else ""
         return [
-            f"The tenant has {gpus(standing.used)} now. A lower limit evicts nothing: it only stops growth."
+            f"The tenant has {gpus(standing.used)} now{booked}. A lower limit evicts nothing: it only stops growth."
         ]
 
     def perform(self, values: Values) -> Quota:
@@ -67,17 +68,21 @@ def quotas_of_parents(page: Page[Any], request: HttpRequest, tenants: Iterable[T
             page.display(request, s.quota) if Viewer.of(request).sees_fleet else "A parent's",
             page.display(request, s.quota.gpu_class or "All classes"),
             widgets.meter(s.used, s.quota.limit),
+            s.booked,
             s.remaining,
         ]
         for s in (quotas.standings(list(inherited.values())) if inherited else ())
     ]
-    table = Table(["Quota", "Class", "Used, with all its children", "Remaining"], rows)
+    table = Table(["Quota", "Class", "Used, with all its children", "Booked", "Remaining"], rows)
     return Panel("Quotas of parents", table) if rows else None
 
 
 class Quotas(Page[Quota]):
     icon = "gauge"
-    about = "Caps on a tenant's GPUs, in one class or in all. No quota means no cap."
+    about = (
+        "Caps on a tenant's GPUs, in one class or in all. No quota means no cap. "
+        "Booked is how many more it will have at the most, as its reservations start."
+    )
     tenant_field = "tenant"
     related = ("tenant", "gpu_class")
     ordering = ("tenant__name", "gpu_class__name")
@@ -86,6 +91,7 @@ class Quotas(Page[Quota]):
         TENANT,
         Column("Class", lambda quota: quota.gpu_class or "All classes", "gpu_class__name", key="class"),
         Column("Used", lambda quota: widgets.meter(quota.standing.used, quota.limit), "limit"),
+        Column("Booked", "standing.booked"),
         Column("Remaining", "standing.remaining"),
     )
     filters = (BY_TENANT, BY_CLASS, by("standing", _standing, ["Over", "Within"]))

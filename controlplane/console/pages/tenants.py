@@ -25,7 +25,7 @@ from gpus.allocation import quotas
 from gpus.billing import summaries
 from gpus.domain import quota_arithmetic
 from gpus.inventory import audiences
-from gpus.models import GPUDevice, Price, Quota, UsageRecord
+from gpus.models import GPUDevice, Price, Quota, Reservation, UsageRecord
 from tenants import family, tenancy
 from tenants.models import Tenant, Token
 from workers.models import WorkerPool
@@ -60,7 +60,7 @@ class Suspend(Action[Tenant]):
         children = f" and its {counted(len(members) - 1, 'child tenant')}" if len(members) > 1 else ""
         return [
             f"New orders and starts are refused for {self.row}{children}. Running work goes on, and so does "
-            f"billing for {counted(GPUDevice.objects.filter(tenant__in=members).count(), 'device')}."
+            f"billing for {counted(GPUDevice.objects.filter(tenant__in=members, within=None).count(), 'device')}."
         ]
 
     def stakes(self) -> None:
@@ -179,7 +179,7 @@ class Tenants(Page[Tenant]):
             own(Quota),
             quotas_of_parents(self, request, [row]),
             *self._usage(request, row),
-            *map(own, (GPUDevice, WorkerPool, Namespace, Price, Token)),
+            *map(own, (GPUDevice, Reservation, WorkerPool, Namespace, Price, Token)),
         ]
         if (children := self.panel(request, Tenant, parent=row)) and children.body.rows:
             panels.append(Panel("Child tenants", children.body, children.links))

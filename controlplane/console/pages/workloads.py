@@ -1,3 +1,4 @@
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 
 from controlplane.console import widgets
@@ -15,8 +16,30 @@ from controlplane.console.columns import (
 )
 from controlplane.console.page import Page
 from controlplane.console.widgets import Panel, badge
+from gpus.allocation import queue
 from gpus.domain.phases import WorkloadPhase
-from gpus.models import GPUDevice, Workload
+from gpus.models import GPUDevice, Reservation, Workload
+
+
+def _devices_of(workload: Workload) -> QuerySet[GPUDevice]:
+    return GPUDevice.objects.filter(tenant=workload.tenant_id, name__in=workload.devices)
+
+
+def _hold_of(workload: Workload) -> GPUDevice | None:
+    return GPUDevice.objects.filter(occupants__in=_devices_of(workload)).first()
+
+
+def _reservation_of(workload: Workload) -> Reservation | None:
+    return Reservation.objects.filter(devices__occupants__in=_devices_of(workload)).first()
+
+
+def _place_of(workload: Workload) -> int | None:
+    return min(filter(None, map(queue.Places().of, _devices_of(workload))), default=None)
+
+
+def _in_group(key: str) -> Q:
+    namespace, _, name = key.partition("/")
+    return Q(namespace=namespace, group=name) & ~Q(group="")
 
 
 class Workloads(Page[Workload]):
@@ -31,17 +54,25 @@ class Workloads(Page[Workload]):
         status_column(lambda workload: badge(workload.phase), "phase"),
         sortable("Kind", "kind"),
         TENANT,
+        Column("Group", "group", "group", key="group", optional=True),
         Column("Devices", lambda workload: widgets.remark(", ".join(workload.devices))),
         why_column(lambda workload: widgets.remark(workload.message), "reason"),
         sortable("Changed", "changed_at"),
     )
-    details = (CLUSTER, Column("UID", lambda workload: widgets.code(workload.uid)))
+    details = (
+        CLUSTER,
+        Column("Inside", _hold_of, optional=True),
+        Column("Reservation", _reservation_of, optional=True),
+        Column("Place in the queue", _place_of, optional=True),
+        Column("UID", lambda workload: widgets.code(workload.uid)),
+    )
     filters = (
         by("phase", "phase", WorkloadPhase),
         by("kind", "kind", ["Pod", "VirtualMachine", "VirtualMachineInstance"]),
         *(BY_TENANT, BY_CLUSTER),
+        by("group", _in_group),
     )
-    search_fields = ("name", "namespace", "kind", "tenant__name", "reason")
+    search_fields = ("name", "namespace", "kind", "tenant__name", "reason", "group")
 
     def status(self, row: Workload) -> str:
         return badge(row.phase)
@@ -52,9 +83,19 @@ class Workloads(Page[Workload]):
     def notices(self, request: HttpRequest, row: Workload) -> list[str]:
         return [widgets.notice(f"{row.reason}.", row.message)] if row.reason else []
 
-    def panels(self, request: HttpRequest, row: Workload) -> list[Panel]:
+    def panels(self, request: HttpRequest, row: Workload) -> list[Panel | None]:
+        return [self._devices(request, row), self._group(request, row)]
+
+    def _group(self, request: HttpRequest, row: Workload) -> Panel | None:
+        key = f"{row.namespace}/{row.group}"
+        members = (
+            self.panel(request, Workload, ["tenant"], cluster=row.cluster, group=key) if row.group else None
+        )
+        return members and Panel("Its group", members.body, members.links)
+
+    def _devices(self, request: HttpRequest, row: Workload) -> Panel | None:
         page = self.admin_site.page_for(GPUDevice)
         if not page.has_view_permission(request):
-            return []
+            return None
         own = page.get_queryset(request).filter(tenant=row.tenant_id, name__in=row.devices)
-        return [Panel(page.title, page.table(request, list(own), ["tenant"]))]
+        return Panel(page.title, page.table(request, list(own), ["tenant"]))

@@ -1,5 +1,6 @@
-"""The example hoster: six nodes, four classes and two tenants, entered through the API as a user would."""
+"""The example hoster: twelve nodes, five classes and three tenants, entered through the API as a user would."""
 
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from controlplane.sandbox import manifests
@@ -8,9 +9,13 @@ from controlplane.sandbox.installation import CLUSTER_NAME
 from controlplane.sandbox.kube import Json, Kube, KubeError
 from controlplane.sandbox.waiting import wait_for
 
-TENANTS = ("acme", "globex")
+TENANTS = ("acme", "globex", "hooli")
 GPU, L40S, L40S_24C = "nvidia.com/gpu", "nvidia.com/AD102GL_L40S", "nvidia.com/NVIDIA_L40S-24C"
 H100_NODES = {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"}
+H200_NODES = {"nvidia.com/gpu.product": "NVIDIA-H200"}
+FABRIC = "nvidia.com/gpu.clique"
+# The fabric of each H200 node.
+FABRICS = ("east-spine",) * 4 + ("west-spine",) * 2
 L4_NODES = {"nvidia.com/gpu.product": "NVIDIA-L4"}
 DEVICES, GPUS = "gpuplane.io/devices", "gpuplane.io/gpus"
 
@@ -22,6 +27,17 @@ CLASSES: dict[str, Json] = {
         "node_selector": H100_NODES,
         "memory_mib": 81920,
         "price_per_gpu_hour": "2.90",
+        "reserved_price_per_gpu_hour": "2.20",
+    },
+    "h200": {
+        "model": "H200",
+        "mode": "container",
+        "resource_name": GPU,
+        "node_selector": H200_NODES,
+        "memory_mib": 144384,
+        "price_per_gpu_hour": "3.80",
+        "reserved_price_per_gpu_hour": "3.00",
+        "fabric_label": FABRIC,
     },
     "l4": {
         "model": "L4",
@@ -57,6 +73,7 @@ def load(api: Api, kube: Kube, cloud: Json, *, vms: bool) -> dict[str, str]:
     add_holds(api)
     wait_until_guarded(kube)
     add_pods(kube)
+    add_reservations(api, kube)
     if vms:
         add_vms(kube)
     add_pools(api, cloud)
@@ -68,6 +85,10 @@ def load(api: Api, kube: Kube, cloud: Json, *, vms: bool) -> dict[str, str]:
     )
     wait_for(
         lambda: api.list("worker-pools")[0]["status"]["ready_replicas"] == 2, "the example's worker pool"
+    )
+    wait_for(
+        lambda: [each["phase"] for each in api.list("workloads", tenant="hooli")] == ["Running"] * 3,
+        "the example's group",
     )
     return {tenant: api.post("tokens", name="demo", tenant=tenant)["token"] for tenant in TENANTS}
 
@@ -81,6 +102,11 @@ def add_fleet(api: Api, kube: Kube) -> None:
         manifests.node("l40s-2", {L40S: 4}),
         manifests.node("vgpu-1", {L40S_24C: 4}),
     ]
+    for number, fabric in enumerate(FABRICS, 1):
+        labels = H200_NODES | {FABRIC: fabric}
+        nodes.append(
+            manifests.node(f"h200-{number}", {GPU: 8}, cpu=192, memory="2Ti", labels=labels, vms=False)
+        )
     for node in nodes:
         if not kube.refresh(node):
             kube.create(node)
@@ -95,6 +121,7 @@ def add_tenants(api: Api) -> None:
     ensure(api, "quotas", tenant="acme", gpu_class=None, limit=24)
     ensure(api, "quotas", tenant="globex", gpu_class=None, limit=12)
     ensure(api, "quotas", tenant="globex", gpu_class="h100", limit=4)
+    ensure(api, "quotas", tenant="hooli", gpu_class=None, limit=64)
     ensure(api, "prices", tenant="acme", gpu_class="h100", price_per_gpu_hour="2.45")
 
 
@@ -127,6 +154,22 @@ def add_pods(kube: Kube) -> None:
         manifests.deployment("inference", "globex", {GPU: 1}, replicas=2, nodeSelector=H100_NODES, **size),
     )
     kube.apply(manifests.pod("notebook", "globex", annotations={GPUS: "l4=1"}))
+
+
+def add_reservations(api: Api, kube: Kube) -> None:
+    """They have a class and a tenant of their own, so that acme's quota and the H100s are left for the guides."""
+    today = datetime.now(UTC).replace(hour=9, minute=0, second=0, microsecond=0)
+
+    def book(name: str, nodes: int, phase: str, **days: int) -> None:
+        window = {field: (today + timedelta(days=ahead)).isoformat() for field, ahead in days.items()}
+        shape = {"gpu_class": "h200", "nodes": nodes, "gpus_per_node": 8, "same_fabric": True}
+        ensure(api, "reservations", tenant="hooli", namespace="hooli", name=name, **shape, **window)
+        wait_for(lambda: api.list("reservations", name=name, phase=phase), f"{name} to be {phase}")
+
+    book("pretrain", 2, "Active", ends_at=12)
+    book("finetune", 3, "Booked", starts_at=7, ends_at=21)
+    group = {GPUS: "h200=4", "gpuplane.io/group": "llm", "gpuplane.io/group-size": "3"}
+    kube.apply(manifests.job("llm", "hooli", pods=3, annotations=group, cpu="32", memory="256Gi"))
 
 
 def add_vms(kube: Kube) -> None:

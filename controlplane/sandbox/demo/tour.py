@@ -60,4 +60,13 @@ def steps(summary: Json, *, vms: bool) -> dict[str, list[str]]:
             kubectl("""-n acme patch vm workstation --type=merge -p '{"spec": {"runStrategy": "Always"}}'"""),
             kubectl("-n acme wait vm/workstation --for=condition=Ready --timeout=60s"),
         ]
+    # A folder from an earlier release has no such tenant.
+    if hooli := summary["tenant_tokens"].get("hooli"):
+        wanted = "gpu_class=h200&nodes=4&gpus_per_node=8&hours=336&same_fabric=true"
+        tour[
+            "hooli runs a Job in one reservation and has booked another. Find it four nodes for two weeks"
+        ] = [
+            curl(hooli, "reservations/"),
+            curl(hooli, f"reservations/slots/?{wanted}"),
+        ]
     return tour | {"As the hoster, see what everyone owes": [curl(hoster, "usage/summary/")]}

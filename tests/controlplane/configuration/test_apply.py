@@ -70,6 +70,24 @@ def test_a_class_is_offered_to_a_tenant_that_the_same_file_creates(apply, export
     assert (opened["clusters"], opened.get("tenants")) == (["east"], None)
 
 
+def test_a_classs_reserved_price_and_fabric_label_are_exported_applied_and_cleared(apply, export):
+    def stored():
+        return GPUClass.objects.values_list("reserved_price_per_gpu_hour", "fabric_label").get()
+
+    offer = "name: l4, vendor: nvidia, model: L4, mode: container, resource_name: nvidia.com/gpu"
+    apply(f"gpu-classes: [{{{offer}, reserved_price_per_gpu_hour: 2.10, fabric_label: example.com/spine}}]")
+    exported = export()
+    GPUClass.objects.all().delete()
+
+    apply(exported)
+    assert stored() == (Decimal("2.10"), "example.com/spine")
+    assert apply(exported).startswith("Nothing to change.")
+
+    apply("gpu-classes: [{name: l4, reserved_price_per_gpu_hour: null, fabric_label: null}]")
+    assert stored() == (None, "")
+    assert apply(export()).startswith("Nothing to change.")
+
+
 def test_applying_again_changes_nothing(apply, example):
     apply(example)
 

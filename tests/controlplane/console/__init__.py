@@ -13,7 +13,7 @@ from django.utils import timezone
 from clusters.models import Cluster, Namespace
 from controlplane.console.site import site
 from core.encryption import Sealed
-from gpus.models import GPUClass, GPUDevice, Incident, Node, Price, Quota, UsageRecord, Workload
+from gpus.models import GPUClass, GPUDevice, Incident, Node, Price, Quota, Reservation, UsageRecord, Workload
 from tenants import events
 from tenants.models import Event, Membership, Tenant, Token
 from tests import factories
@@ -90,6 +90,17 @@ def one_of_everything(name, cloud_endpoint="http://127.0.0.1:9"):
         ).incident,
         GPUClass: gpu_class,
         GPUDevice: device,
+        Reservation: factories.ReservationFactory(
+            **own,
+            gpu_class=gpu_class,
+            name=f"{name}-booking",
+            namespace=namespace.name,
+            phase="Rejected",
+            message="There is no room.",
+            starts_at=timezone.now() + timedelta(days=1),
+            ends_at=timezone.now() + timedelta(days=2),
+            ended_at=timezone.now(),
+        ),
         Workload: factories.WorkloadFactory(**own, name=f"{name}-pod", devices=[device.name]),
         WorkerPool: WorkerPool.objects.create(
             **own,

@@ -9,7 +9,7 @@ from django.contrib.auth.models import User
 from clusters.models import Cluster
 from controlplane.console import fields
 from controlplane.console.widgets import url, url_of
-from gpus.models import GPUClass, GPUDevice, Node, Price
+from gpus.models import GPUClass, GPUDevice, Node, Price, Reservation
 from tenants import tokens
 from tenants.models import Event, Tenant, Token
 from tests import factories
@@ -20,7 +20,8 @@ from tests.controlplane.console.forms import path_to, submit, undone_afterwards,
 from workers.models import CloudCredential, MachinePool, WorkerPool
 
 MEMBER_MAY = {
-    *((GPUDevice, verb) for verb in ("add", "edit", "hold", "release")),
+    *((GPUDevice, verb) for verb in ("add", "edit", "overflow", "hold", "release")),
+    *((Reservation, verb) for verb in ("add", "extend", "overflow", "release", "delete")),
     *((WorkerPool, verb) for verb in ("add", "edit", "scale", "delete")),
     *((Token, verb) for verb in ("add", "delete")),
 }

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -217,6 +218,30 @@ def test_neither_a_long_name_nor_a_phone_puts_a_column_out_of_view(page, order):
             once_shown(page, page.get_by_role("cell", name=LONGEST_NAME))
             assert overflow(page.locator(".listing .scroll"), "Width") == 0, (path, width)
             assert overflow(page.locator("html"), "Width") == 0, (path, width)
+
+
+def test_a_slot_is_found_booked_seen_in_the_calendar_and_cancelled(page):
+    follow(page, "Reservations", "Find a slot")
+    page.get_by_label("Tenant").select_option("hooli")
+    page.get_by_label("GPU class").select_option("h200")
+    page.get_by_label("Not before").fill(f"{datetime.now(UTC) + timedelta(days=23):%F}T00:00")
+    press(page, "Search")
+    expect(page.get_by_role("row", name="sandbox")).to_contain_text("576.00 USD")
+
+    follow(page, "Book this slot")
+    page.get_by_label("Name", exact=True).fill("evaluate")
+    press(page, "Reserve")
+    expect(page.get_by_role("alert")).to_contain_text("576.00 USD in all")
+    press(page, "Agree, and go ahead")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("evaluate Booked")
+
+    page.set_viewport_size({"width": 390, "height": 800})
+    for path in ("gpus/reservation/", "queue/", "map/?group=fabric", "calendar/?weeks=26"):
+        page.goto(f"/admin/{path}")
+        assert overflow(page.locator("html"), "Width") == 0, path
+    follow(page, "hooli/evaluate", "Cancel reservation")
+    press(page, "Cancel reservation")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("evaluate Ended")
 
 
 def test_a_pool_is_made_from_the_providers_lists_and_shows_its_cost_before_it_buys(page, demo):

@@ -12,7 +12,18 @@ from django.utils import timezone
 
 from clusters.models import Cluster, Namespace, PassState
 from controlplane.console.widgets import url, url_of
-from gpus.models import ClassStatus, GPUClass, GPUDevice, Incident, Node, Price, Quota, UsageRecord, Workload
+from gpus.models import (
+    ClassStatus,
+    GPUClass,
+    GPUDevice,
+    Incident,
+    Node,
+    Price,
+    Quota,
+    Reservation,
+    UsageRecord,
+    Workload,
+)
 from tenants.models import Event, Tenant, Token
 from tests.controlplane.console import PAGES, ROLES, crawl, one_of_everything, signed_in, text_of
 from workers.models import Machine, WorkerPool
@@ -22,13 +33,14 @@ READS = {
     "superuser": set(PAGES),
     "operator": STAFF,
     "viewer": STAFF,
-    "billing": {Tenant, Quota, Price, GPUClass, GPUDevice, UsageRecord, Incident},
+    "billing": {Tenant, Quota, Price, GPUClass, GPUDevice, Reservation, UsageRecord, Incident},
     "member": {
         Tenant,
         Namespace,
         Quota,
         Price,
         GPUDevice,
+        Reservation,
         Workload,
         WorkerPool,
         UsageRecord,
@@ -48,6 +60,7 @@ def test_a_role_reads_its_pages_and_no_others(role, rows):
         assert client.get(url(model)).status_code == expected, model
         assert client.get(url_of(row)).status_code == expected, model
     assert client.get("/admin/map/").status_code == (200 if Node in READS[role] else 403)
+    assert client.get("/admin/calendar/").status_code == (200 if GPUClass in READS[role] else 403)
     assert rows.keys() == PAGES.keys()
 
 
@@ -65,6 +78,9 @@ def test_nothing_opens_without_a_login(client, rows):
     for path in (
         "/admin/",
         "/admin/map/",
+        "/admin/calendar/",
+        "/admin/queue/",
+        url(Reservation, "slots"),
         url(UsageRecord, "export"),
         *map(url, rows),
         *map(url_of, rows.values()),
@@ -94,7 +110,7 @@ def test_a_hidden_column_cant_be_filtered_by(operator):
 def test_each_list_runs_as_many_queries_for_many_rows_as_for_one(superuser, rows):
     def counts():
         found = {}
-        for path in ("/admin/", "/admin/map/", *map(url, PAGES)):
+        for path in ("/admin/", "/admin/map/", "/admin/calendar/", "/admin/queue/", *map(url, PAGES)):
             with CaptureQueriesContext(connection) as queries:
                 text_of(superuser, path)
             found[path] = len(queries)

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -121,6 +122,37 @@ def test_faulty_nodes_make_their_alerts_fire_and_a_restarting_device_plugin_does
             demo.kube.delete(node)
         demo.api.delete("gpu-classes/fragile")
     wait_for(lambda: not firing(), "the alerts to end")
+
+
+def test_a_booking_that_loses_its_node_makes_its_alert_fire_until_another_node_comes(prometheus, demo):
+    resource = "example.com/scarce"
+    demo.api.post(
+        "gpu-classes", name="scarce", vendor="any", model="any", mode="container", resource_name=resource
+    )
+    first, second = (manifests.node(f"scarce-{number}", {resource: 1}) for number in (1, 2))
+    first = demo.kube.create(first)
+    wait_for(lambda: demo.api.list("nodes", name="scarce-1"), "the node")
+    start, end = ((datetime.now(UTC) + timedelta(days=days)).isoformat() for days in (1, 2))
+    shape = {"gpu_class": "scarce", "nodes": 1, "gpus_per_node": 1, "starts_at": start, "ends_at": end}
+    booking = demo.api.post("reservations", tenant="globex", namespace="globex", name="scarce", **shape)
+
+    def firing():
+        alerts = (a["labels"] for a in prometheus("alerts")["alerts"] if a["state"] == "firing")
+        return [a["gpu_class"] for a in alerts if a["alertname"] == "GpuplaneReservationAtRisk"]
+
+    try:
+        wait_for(lambda: demo.api.list("reservations", name="scarce", phase="Booked"), "the booking")
+        assert firing() == []
+        demo.kube.delete(first)
+        wait_for(lambda: firing() == ["scarce"], "the alert")
+        second = demo.kube.create(second)
+        wait_for(lambda: not firing(), "the alert to end")
+        assert demo.api.get(f"reservations/{booking['id']}")["booked_nodes"] == ["scarce-2"]
+    finally:
+        demo.api.delete(f"reservations/{booking['id']}")
+        for node in filter(None, map(demo.kube.refresh, (first, second))):
+            demo.kube.delete(node)
+        demo.api.delete("gpu-classes/scarce")
 
 
 def test_every_dashboard_query_returns_data(prometheus, demo):

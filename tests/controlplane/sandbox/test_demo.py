@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 import socket
 import sqlite3
@@ -12,7 +13,7 @@ import pytest
 
 from controlplane.processes.process import StartError
 from controlplane.processes.roles import gpuplane_command
-from controlplane.sandbox.demo.run import claim_database
+from controlplane.sandbox.demo.run import claim_database, passed_on_settings
 from controlplane.sandbox.installation import Installation, clean_environment
 from controlplane.sandbox.state import State
 from tests.live import phase_of, wait_for
@@ -46,6 +47,30 @@ def test_the_example_hoster_has_holds_a_waiting_pod_and_running_and_stopped_vms(
     assert demo.kube.get("VirtualMachine", "workstation", "acme")["status"]["printableStatus"] == "Stopped"
     assert demo.api.list("worker-pools", name="batch")[0]["status"]["ready_replicas"] == 2
     assert demo.api.list("machine-pools", name="burst")[0]["max_replicas"] == 3
+
+
+def test_the_example_hoster_has_a_group_inside_a_reservation_and_a_booking_on_the_other_fabric(demo):
+    found = {each["name"]: each for each in demo.api.list("reservations", tenant="hooli")}
+    assert {name: (each["phase"], each["fabric"]) for name, each in found.items()} == {
+        "pretrain": ("Active", "west-spine"),
+        "finetune": ("Booked", "east-spine"),
+    }
+    assert found["finetune"]["cost"] == "24192.00"
+    hooli = demo.tenant("hooli")
+    assert [(each["group"], each["phase"]) for each in hooli.list("workloads")] == [("llm", "Running")] * 3
+    assert sorted(each["occupied"] for each in hooli.list("gpu-devices", reservation="pretrain")) == [4, 8]
+
+
+def test_policy_settings_pass_through_and_addresses_do_not(monkeypatch):
+    policy = {
+        "GPUPLANE_PATIENCE_SECONDS": "5",
+        "GPUPLANE_RESERVATION_CLEARING_SECONDS": "6",
+        "GPUPLANE_RESERVATION_HORIZON_DAYS": "7",
+        "GPUPLANE_RESERVATION_LONGEST_DAYS": "8",
+        "GPUPLANE_RESERVATIONS_PER_TENANT": "9",
+    }
+    monkeypatch.setattr(os, "environ", policy | {"GPUPLANE_URL": "https://example.com"})
+    assert passed_on_settings() == policy
 
 
 def test_every_printed_line_works_when_pasted(demo):

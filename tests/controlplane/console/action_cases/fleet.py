@@ -1,5 +1,5 @@
 from clusters.models import Cluster
-from gpus.models import GPUClass, GPUDevice, Node
+from gpus.models import GPUClass, GPUDevice, Node, Reservation
 from tenants.models import Tenant
 
 
@@ -24,5 +24,15 @@ def cases(rows):
         (GPUDevice, "move"): ({"node": "spare"}, "asked to move it"),
         (GPUDevice, "hold"): ({}, "It is now held"),
         (GPUDevice, "edit"): ({"expires_at": "2099-01-01T10:00"}, "Changed expires at to 2099-01-01 10:00"),
+        (GPUDevice, "overflow"): ({"overflow": []}, "Only a shared hold"),
+        (GPUDevice, "promote"): ({}, "has no place in a queue"),
+        (Reservation, "add"): (
+            {"tenant": tenant, "name": "more", "gpu_class": gpu_class, "namespace": "acme-space"}
+            | {"nodes": 2, "gpus_per_node": 4},
+            "Asked for 2 nodes with 4 acme-class GPUs",
+        ),
+        (Reservation, "extend"): ({"ends_at": "2099-01-01T10:00"}, "is over. Make another."),
+        (Reservation, "overflow"): ({"overflow": []}, "is over. Make another."),
+        **{(Reservation, verb): ({}, "Nothing here yet") for verb in ("release", "cancel", "delete")},
         (GPUDevice, "release"): ({}, "Nothing here yet"),
     }

@@ -1,0 +1,3 @@
+from tests.controlplane.reserving import fleet
+
+__all__ = ["fleet"]
