@@ -5,10 +5,10 @@ The objects refer to each other, so that a pod or guest of theirs draws on all t
 
 import json
 
-from clusters.mirror import kind_of
 from clusters.objects import facts, names
-from clusters.objects.facts.groups import POD_GROUPS, KubernetesPodGroup
+from clusters.objects.facts.groups import POD_GROUPS
 from controlplane.sandbox import manifests
+from tests.markers import pod_group
 
 POD_GPU, VM_GPU = "example.com/card", "example.com/guest-card"
 NODE, ZONE, DRIVER = "odd-node", "topology.kubernetes.io/zone", "csi.example.com"
@@ -211,15 +211,6 @@ def surroundings():
         (facts.ClusterInstancetype, manifests.instancetype("shared", {VM_GPU: 1})),
         *((kind, pod_group(kind, "train", "acme", 2)) for kind in POD_GROUPS.values()),
     ]
-
-
-def pod_group(kind, name, namespace, size):
-    spec = (
-        {"schedulingPolicy": {"gang": {"minCount": size}}}
-        if kind is KubernetesPodGroup
-        else {"minMember": size}
-    )
-    return manifests.manifest(kind_of(kind).resource.api_version, "PodGroup", name, namespace, spec=spec)
 
 
 def paths(value, path=()):

@@ -22,14 +22,15 @@ from clusters.kube import connection
 from clusters.mirror import KINDS, kind_of, store
 from clusters.models import PassState
 from clusters.objects import facts, names, reading
+from clusters.objects.facts.groups import POD_GROUPS
 from controlplane.sandbox import manifests
 from gpus.admission import enforcement, wsgi
-from gpus.allocation import devices, loading, quotas
+from gpus.allocation import devices, loading, quotas, reservations
 from gpus.inventory import classes
 from gpus.models import GPUDevice, Workload
 from gpus.passes import committing, running
 from gpus.planner.state.plan import Plan
-from tenants import records, tenancy
+from tenants import events, records, tenancy
 from tests.world_api import WorldApi
 
 ACTOR = "test"
@@ -51,6 +52,11 @@ FACTS = {
     "VirtualMachineClusterInstancetype": facts.ClusterInstancetype,
 }
 WEBHOOKS = {"Pod": "pods", "VirtualMachineInstance": "vmis", "VirtualMachine": "vms"}
+
+
+def facts_of(obj):
+    by_version = {kind_of(kind).resource.api_version: kind for kind in POD_GROUPS.values()}
+    return by_version[obj["apiVersion"]] if obj["kind"] == "PodGroup" else FACTS[obj["kind"]]
 
 
 class Refused(Exception):
@@ -103,6 +109,9 @@ class World:
     def wait(self, seconds):
         self.clock.now += timedelta(seconds=seconds)
 
+    def wait_until(self, moment, plus=0):
+        self.clock.now = moment + timedelta(seconds=plus)
+
     def restart(self):
         """Forget everything that isn't in the database."""
         self.monkeypatch.setattr(running, "_memories", {})
@@ -134,13 +143,36 @@ class World:
         assert self.fresh(device).phase == "Bound", device.message
         return device
 
+    def reserve(self, gpu_class, nodes, gpus=8, name=None, tenant=None, hours=None, **fields):
+        """`hours` are its start and its end, from now. Returns it after a pass."""
+        tenant = tenant or self.tenant
+        if hours:
+            fields["starts_at"], fields["ends_at"] = (
+                self.clock.now + timedelta(hours=each) for each in hours
+            )
+        name = name or f"reserved-{next(self.versions)}"
+        made = reservations.create(
+            tenant,
+            self.cluster,
+            gpu_class,
+            name,
+            tenant.name,
+            nodes,
+            gpus,
+            actor=ACTOR,
+            by_hoster=True,
+            **fields,
+        )
+        self.run_pass()
+        return self.fresh(made)
+
     def release(self, device):
         devices.release(device, actor=ACTOR)
 
     # What happens in the cluster.
 
     def serve(self, facts_type, served=True):
-        found = [reading.read(facts_type, o) for o in self.objects.values() if FACTS[o["kind"]] is facts_type]
+        found = [reading.read(facts_type, o) for o in self.objects.values() if facts_of(o) is facts_type]
         listing = store.Listing(next(self.versions), found, set(), self.clock.now, served)
         store.apply_listing(self.cluster.pk, kind_of(facts_type), listing, timedelta(days=999))
 
@@ -150,7 +182,7 @@ class World:
         self.objects[obj["metadata"]["uid"]] = obj
         if gone:
             del self.objects[obj["metadata"]["uid"]]
-        seen = replace(reading.read(FACTS[obj["kind"]], obj), gone=gone)
+        seen = replace(reading.read(facts_of(obj), obj), gone=gone)
         store.apply_changes(self.cluster.pk, kind_of(type(seen)), [store.Change(next(self.versions), seen)])
         return obj
 
@@ -297,6 +329,13 @@ class World:
     def workload(self, name):
         return Workload.objects.filter(name=name).first()
 
+    def reasons(self, *objects):
+        return [self.workload(obj["metadata"]["name"]).reason for obj in objects]
+
+    def told(self, row):
+        """The reasons of its events, oldest first."""
+        return [event.reason for event in events.about(row).reverse()]
+
     def status(self, gpu_class):
         self.run_pass()
         return gpu_class.statuses.get()
@@ -305,6 +344,17 @@ class World:
 def owned(obj, kind, name="owner", uid="owner-uid"):
     obj["metadata"]["ownerReferences"] = [{"kind": kind, "name": name, "uid": uid, "controller": True}]
     return obj
+
+
+def nodes_of(*pods):
+    """Those that they are bound to, or None."""
+    return [each["spec"].get("nodeName") for each in pods]
+
+
+def member(name, ask, group, size, namespace="acme", annotations=None, **options):
+    """A pod of a Job that is a group."""
+    marks = {names.GROUP: group, names.GROUP_SIZE: str(size)} | (annotations or {})
+    return owned(pod(name, ask, namespace, marks, **options), "Job", group, f"{namespace}-{group}")
 
 
 def _asking(ask):

@@ -26,6 +26,8 @@ class WorldApi(kube.Kube):
         self.bindings = {}
         self.patches = {}
         self.may_bind = True
+        # By name, the grace that each pod was deleted with.
+        self.stops = {}
 
     def request(self, method, path, body=None, **options):
         if method == "GET":
@@ -41,6 +43,8 @@ class WorldApi(kube.Kube):
             self._created[path] = body | {"metadata": body["metadata"] | {"resourceVersion": "1"}}
         elif method == "DELETE":
             self._created.pop(path, None)
+            if body and "gracePeriodSeconds" in body:
+                self.stops[path.rpartition("/")[2]] = body["gracePeriodSeconds"]
         elif affinity := self._note(body).get("affinity"):
             (required,) = affinity["nodeAffinity"].values()
             (self.pins[body["metadata"]["uid"]],) = required["nodeSelectorTerms"][0]["matchFields"][-1][

@@ -28,6 +28,7 @@ from gpus.planner.state.snapshot import Snapshot
 STEPS = (
     # What happened.
     rejected_pods.forget_old,
+    drains.end_abandoned,
     faults.assess,
     attachments.follow,
     unstarted.take_back,
@@ -36,7 +37,6 @@ STEPS = (
     outdated.let_go,
     adoption.adopt,
     claims.keep_in_step,
-    drains.end_abandoned,
     lost_capacity.recover,
     lost_capacity.lose,
     replacements.give_up,

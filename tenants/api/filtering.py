@@ -2,7 +2,7 @@ import functools
 from typing import Any
 
 from django import forms
-from django.db.models import Model
+from django.db.models import BooleanField, Model
 from django_filters.rest_framework import (
     CharFilter,
     ChoiceFilter,
@@ -10,6 +10,7 @@ from django_filters.rest_framework import (
     Filter,
     FilterSet,
     IsoDateTimeFilter,
+    TypedChoiceFilter,
 )
 from rest_framework.exceptions import ValidationError
 
@@ -49,8 +50,12 @@ def _filter_set(model: type[Model], filters: tuple[tuple[str, str | Filter], ...
 
 
 def _equal_to(model: type[Model], lookup: str) -> Filter:
-    choices = next((field.choices for field in model._meta.fields if field.name == lookup), None)
-    if not choices:
+    field = next((field for field in model._meta.fields if field.name == lookup), None)
+    if isinstance(field, BooleanField):
+        truths = [("true", "true"), ("false", "false")]
+        messages = {"invalid_choice": "Use true or false."}
+        return TypedChoiceFilter(lookup, choices=truths, coerce="true".__eq__, error_messages=messages)
+    if not (choices := field and field.choices):
         return CharFilter(lookup)
     message = f"Use one of {', '.join(value for value, _ in choices)}."
     return ChoiceFilter(lookup, choices=choices, error_messages={"invalid_choice": message})

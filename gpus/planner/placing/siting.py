@@ -130,7 +130,13 @@ class Siting:
         rooms, earmarks = self.view.room_table(), self.view.earmarks
         own = sorted({earmark.node for each in claimants for earmark in earmarks.where("claimant", each)})
         totals = RequestTotals.of([self._totals_before, self._known.added]).plus(demand)
-        candidates = chain(filter(None, map(rooms.get, own)), packing.best_first(demand, rooms, totals))
+        kept = (
+            sorted({node for room in self.view.kept_rooms for node in room.nodes})
+            if URGENT in claimants
+            else []
+        )
+        first, last = (filter(None, map(rooms.get, names)) for names in (own, kept))
+        candidates = chain(first, packing.best_first(demand, rooms, totals), last)
         fitting = (room for room in candidates if fit.obstacle(demand, room, claimants=claimants) is None)
         return next((room.node.name for room in fitting), None)
 

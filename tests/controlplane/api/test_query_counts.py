@@ -5,10 +5,15 @@ from django.test.utils import CaptureQueriesContext
 from tests.controlplane.api.routes import EXAMPLES, VIEWS, Owner, operations_of
 from tests.factories import GPUClassFactory
 
+QUERIES = {
+    "usage/export/": {},
+    "reservations/slots/": {"gpu_class": "l40s", "nodes": 1, "gpus_per_node": 1, "hours": 1},
+}
+
 
 def queries_of(client, path):
     with CaptureQueriesContext(connection) as queries:
-        response = client.get(path, **({} if path.endswith("export/") else {"page_size": 1000}))
+        response = client.get(path, **QUERIES.get(path, {"page_size": 1000}))
         response.getvalue()
     assert response.status_code in (200, 403), response.content
     return len(queries)

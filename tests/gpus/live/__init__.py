@@ -35,6 +35,23 @@ def held(site, tenant, gpu_class, count=1, **fields):
     return device_becomes(site, order(tenant, gpu_class, count, **fields), phase="Bound")
 
 
+def reserve(tenant, gpu_class, nodes, name="cluster", **fields):
+    size = {"gpu_class": gpu_class["name"], "nodes": nodes, "gpus_per_node": 8}
+    return tenant.api.post("reservations", name=name, namespace=tenant.namespace, **size, **fields)
+
+
+def reservation_becomes(site, reservation, **expected):
+    """A tuple stands for any of its values."""
+
+    def current():
+        found = site.api.get(f"reservations/{reservation['id']}")
+        for field, value in expected.items():
+            assert found[field] in (value if isinstance(value, tuple) else [value]), found
+        return found
+
+    return wait_for(current, f"the reservation {reservation['name']} to be {expected}")
+
+
 def waits(tenant, name, reason):
     def current():
         (workload,) = tenant.api.list("workloads", name=name) or [{}]

@@ -15,14 +15,15 @@ from clusters import namespaces
 from clusters.objects import names
 from controlplane.sandbox import manifests
 from core.errors import Refusal
-from gpus.allocation import devices
-from gpus.inventory import cluster_changes, maintenance
-from gpus.models import GPUDevice, Node
+from gpus.allocation import devices, queue, reservations
+from gpus.inventory import classes, cluster_changes, maintenance
+from gpus.models import GPUDevice, Node, Reservation
 from tenants import tenancy
 from tests.gpus.planner import kubelet
-from tests.world import ACTOR, Refused, owned, pod, vm, vmi
+from tests.world import ACTOR, Refused, member, owned, pod, vm, vmi
 
 CONTAINERS, GUESTS, OTHER_GATE = "example.com/container", "example.com/guest", "example.com/queue"
+BY_HOSTER = {"actor": ACTOR, "by_hoster": True}
 APART = {
     "podAntiAffinity": {names.REQUIRED: [{"labelSelector": {}, "topologyKey": "kubernetes.io/hostname"}]}
 }
@@ -65,6 +66,16 @@ ARGUMENTS = {
     "suspend": (tenants, st.booleans()),
     "add_node": (nodes,),
     "disturb": (picks, troubles),
+    "share": (tenants, counts, st.booleans(), st.booleans()),
+    "share_with_vms": (tenants, counts),
+    "start_group": (tenants, st.sampled_from([2, 3]), counts, st.booleans()),
+    "start_pod_with_a_deadline": (tenants, counts, st.sampled_from([100, 600])),
+    "reserve": (tenants, st.sampled_from([1, 2]), counts, st.sampled_from([0, 5, None, 10])),
+    "extend": (picks,),
+    "cancel": (picks,),
+    "promote": (picks,),
+    "reprice": (picks,),
+    "obey_deletions": (),
     "wait": (st.sampled_from([310, 130, 20, 610]),),
 }
 # With every kind of step in one short history, few of them would meet. So most histories keep to a theme.
@@ -80,6 +91,25 @@ THEMES = {
         "order",
         "stop",
         "disturb",
+    ],
+    "sharing": [
+        "share",
+        "start_pod",
+        "start_pod_of_any_class",
+        "stop",
+        "reject",
+        "release",
+        "reprice",
+        "wait",
+    ],
+    "sharing in trouble": [
+        *("share", "share_with_vms", "start_pod", "start_vm", "restart", "start_unadmitted", "disturb"),
+        *("hand_over", "obey_deletions", "wait"),
+    ],
+    "groups": ["start_group", "start_pod", "share", "order", "stop", "promote", "wait"],
+    "bookings": [
+        *("reserve", "extend", "cancel", "start_pod", "start_pod_with_a_deadline", "share", "obey_deletions"),
+        *("disturb", "wait"),
     ],
     "anything": list(ARGUMENTS),
 }
@@ -110,6 +140,10 @@ class History:
         self.quotas = [world.quota(12), world.quota(3, self.classes["roomy"], self.tenants["globex"])]
         # Work that already runs is taken in even over a quota.
         self.may_pass_quotas = False
+        # Of every hold that there has been.
+        self.counts = {}
+        # A node that fails, or a pod that gets round the gate, may put a booking at risk.
+        self.may_break_bookings = False
         for node in fleet:
             self.add_node(node)
 
@@ -131,6 +165,54 @@ class History:
         for_vm = f"{tenant}/{name}" if name else ""
         self.world.order(
             self.classes["guest"], count, self._name("hold"), self.tenants[tenant], for_vm=for_vm
+        )
+
+    def share(self, tenant, count, overflow, stops):
+        ends = (
+            {"expires_at": self.world.clock.now + timedelta(minutes=2), "on_expiry": "stop"} if stops else {}
+        )
+        shared = {"for_namespace": tenant, "overflow": overflow}
+        self.world.order(
+            self.classes["plain"], count, self._name("hold"), self.tenants[tenant], **shared, **ends
+        )
+
+    def share_with_vms(self, tenant, count):
+        self.world.order(
+            self.classes["guest"], count, self._name("hold"), self.tenants[tenant], for_namespace=tenant
+        )
+
+    def start_group(self, tenant, size, count, is_whole):
+        group = self._name("group")
+        for _ in range(size - (not is_whole)):
+            self.world.create(member(self._name("pod"), {self.classes["plain"]: count}, group, size, tenant))
+
+    def start_pod_with_a_deadline(self, tenant, count, seconds):
+        self.world.create(pod(self._name("pod"), f"plain={count}", tenant, activeDeadlineSeconds=seconds))
+
+    def reserve(self, tenant, nodes, count, in_minutes):
+        start = None if in_minutes is None else self.world.clock.now + timedelta(minutes=in_minutes)
+        window = {"starts_at": start, "ends_at": start and start + timedelta(minutes=5)}
+        asked = self.classes["plain"], self._name("hold"), tenant, nodes, count
+        reservations.create(self.tenants[tenant], self.world.cluster, *asked, **window, **BY_HOSTER)
+
+    def extend(self, pick):
+        for row in _one(pick, Reservation.objects.exclude(ends_at=None).order_by("created_at", "name")):
+            reservations.update(row, {"ends_at": row.ends_at + timedelta(minutes=5)}, **BY_HOSTER)
+
+    def cancel(self, pick):
+        for row in _one(pick, Reservation.objects.order_by("created_at", "name")):
+            reservations.release(row, **BY_HOSTER)
+
+    def promote(self, pick):
+        for device in _one(pick, queue.waiting()):
+            queue.promote(device, actor=ACTOR)
+
+    def reprice(self, price):
+        classes.update(self.classes["plain"], {"price_per_gpu_hour": price}, actor=ACTOR)
+
+    def obey_deletions(self):
+        self.world.remove(
+            *(obj for obj in self.objects("Pod") if obj["metadata"]["name"] in self.world.api.stops)
         )
 
     def start_pod(self, tenant, gpu_class, count, hindrance):
@@ -166,7 +248,7 @@ class History:
 
     def start_unadmitted(self, tenant, node_pick, hold_pick):
         """As from before the cluster was enforced. It may name anyone's hold."""
-        self.may_pass_quotas = True
+        self.may_pass_quotas = self.may_break_bookings = True
         for node in _one(node_pick, self.objects("Node")):
             named = {names.DEVICES: "".join(hold.name for hold in _one(hold_pick, self._holds()))}
             stray = pod(self._name("stray"), {self.classes["plain"]: 1}, tenant, named)
@@ -189,12 +271,13 @@ class History:
             kubelet.reject(self.world, kubelet.bound(self.world, obj), reason)
 
     def hand_over(self, namespace, tenant):
-        self.may_pass_quotas = True
+        self.may_pass_quotas = self.may_break_bookings = True
         namespaces.unassign(self.world.cluster.namespaces.get(name=namespace), actor=ACTOR)
         namespaces.assign(self.tenants[tenant], self.world.cluster, namespace, actor=ACTOR)
 
     def release(self, pick, force):
         self.may_pass_quotas |= force
+        self.may_break_bookings |= force
         for device in _one(pick, GPUDevice.objects.order_by("created_at", "count")):
             devices.release(device, actor=ACTOR, force=force)
 
@@ -211,6 +294,7 @@ class History:
         self.world.see(manifests.node(self._name("node"), units, cpu=cpu, pods=6, labels={"model": model}))
 
     def disturb(self, pick, how):
+        self.may_break_bookings = True
         for node in _one(pick, self.objects("Node")):
             if how == "toggle":
                 self.world.set_ready(node, node["status"]["conditions"][0]["status"] != "True")

@@ -1,6 +1,7 @@
 """What is true after every pass, whatever came before. The checks read the database and the cluster's objects."""
 
 from collections import Counter, defaultdict
+from datetime import timedelta
 from itertools import pairwise
 
 import pytest
@@ -10,9 +11,10 @@ from hypothesis import strategies as st
 from clusters.objects import facts, names, reading
 from gpus import planner
 from gpus.allocation import loading, quotas
-from gpus.domain import ledger_rows, rejections
-from gpus.models import Attachment, Avoidance, GPUDevice, Node, UsageRecord, Workload
-from tests.gpus.planner.histories import THEMES, History, histories
+from gpus.domain import firm_ends, ledger_rows, rejections
+from gpus.models import Attachment, Avoidance, GPUDevice, KeptRoom, Node, Reservation, UsageRecord, Workload
+from tests.gpus.planner import usage
+from tests.gpus.planner.histories import CONTAINERS, THEMES, History, histories
 from tests.world import temporary_world
 
 SMALL_NODE = ("plain", 2, 64)
@@ -42,7 +44,7 @@ def seen(history, kind, facts_type):
 
 def placed_units():
     units = Counter()
-    for device in GPUDevice.objects.filter(phase__in=["Bound", "Attached"]).select_related("gpu_class"):
+    for device in GPUDevice.objects.filter(phase__in=["Bound", "Attached"], within=None):
         units[device.node, device.gpu_class.resource_name] += device.count
     return units
 
@@ -57,7 +59,9 @@ def check_nothing_is_given_twice(history, before):
         follows_its_pod = device.attachment and (
             device.attachment.started_at or device.attachment.pod_uid in before.pins
         )
-        if not (follows_its_pod or (old and old.phase != "Lost" and old.node == device.node)):
+        if not (
+            follows_its_pod or device.within or (old and old.phase != "Lost" and old.node == device.node)
+        ):
             assert units[device.node, resource] <= nodes[device.node].allocatable[resource]
     for uid in pins.keys() - before.pins:
         if not pods[uid].node:
@@ -100,6 +104,8 @@ def check_holds_are_served_in_order(before):
     for tallies in Node.objects.values_list("gpus", flat=True):
         for name, tally in tallies.items():
             free[name] = max(free[name], tally["free"])
+    if Reservation.objects.exists() or KeptRoom.objects.exists() or before.has_favourites:
+        return
     holds = GPUDevice.objects.filter(type="held", gpu_class__cpu_per_gpu="", attachment=None)
     served = [hold for hold in holds.filter(phase="Bound") if before.devices[hold.pk].phase == "Pending"]
     lost = GPUDevice.objects.filter(type="held", gpu_class__cpu_per_gpu="", phase="Lost")
@@ -119,11 +125,56 @@ def check_holds_are_served_in_order(before):
 
 def check_usage_follows_the_devices():
     devices = GPUDevice.objects.filter(phase__in=["Bound", "Attached"])
-    billed = {d.pk for d in devices if d.type == "held" or d.attachment.started_at}
+    billed = {d.pk for d in devices.filter(within=None) if d.type == "held" or d.attachment.started_at}
     assert set(UsageRecord.objects.filter(ended_at=None).values_list("device_id", flat=True)) == billed
-    spans = UsageRecord.objects.order_by("device_id", "started_at", "pk")
+    spans = UsageRecord.objects.order_by("device_id", "occupant_id", "started_at", "pk")
     for one, following in pairwise(span for span in spans if span.ended_at != span.started_at):
-        assert one.device_id != following.device_id or one.ended_at <= following.started_at
+        is_another = (one.device_id, one.occupant_id) != (following.device_id, following.occupant_id)
+        assert is_another or one.ended_at <= following.started_at
+
+
+def check_a_holds_records_add_up_to_its_count(history):
+    history.counts |= dict(GPUDevice.objects.filter(type="held").values_list("pk", "count"))
+    for hold_id, count in history.counts.items():
+        assert set(usage.totals_over_time(hold_id)) <= {0, count}
+    for hold in GPUDevice.objects.exclude(for_namespace=""):
+        inside = hold.occupants.filter(phase__in=["Bound", "Attached"])
+        assert hold.occupied == sum(each.count for each in inside) <= hold.count
+        assert {(each.node, each.attachment.namespace) for each in inside} <= {
+            (hold.node, hold.for_namespace)
+        }
+        recorded = UsageRecord.objects.filter(device_id=hold.pk, ended_at=None).exclude(occupant_id=None)
+        started = inside.exclude(attachment__started_at=None)
+        assert dict(recorded.values_list("occupant_id", "count")) == dict(started.values_list("pk", "count"))
+
+
+def check_no_group_starts_in_part(history, before):
+    pinned = set(Attachment.objects.exclude(pod_uid="").values_list("pod_uid", flat=True))
+    groups = defaultdict(set)
+    for pod in seen(history, "Pod", facts.Pod).values():
+        if pod.group and pod.is_live:
+            groups[pod.group.name, int(pod.group.size)].add(pod.uid)
+    for (_, size), members in groups.items():
+        assert members & before.pins or len(members & pinned) in (0, size)
+        if not members & pinned:
+            assert not GPUDevice.objects.filter(attachment__uid__in=members, provisional=False).exists()
+
+
+def check_no_booking_is_broken(history):
+    """What is placed and lasts into its window, with the other bookings, leaves it room. Or it says so."""
+    booked, clearing = Reservation.objects.filter(phase="Booked"), timedelta(minutes=2)
+    sizes = {node.name: node.allocatable[CONTAINERS] for node in seen(history, "Node", facts.Node).values()}
+    for booking in () if history.may_break_bookings else booked:
+        start = booking.starts_at
+        for node in booking.booked_nodes:
+            there = GPUDevice.objects.filter(node=node, within=None, gpu_class=booking.gpu_class)
+            ends = [(firm_ends.of_device(each.as_plain(), clearing), each.count) for each in there]
+            others = booked.filter(starts_at__lte=start, ends_at__gt=start)
+            taken = sum(count for end, count in ends if not end or end > start)
+            assert (
+                taken + sum(each.gpus_per_node for each in others if node in each.booked_nodes) <= sizes[node]
+            )
+        assert start > history.world.clock.now or booking.at_risk
 
 
 def check_rejected_pods_cost_nothing(history):
@@ -133,6 +184,10 @@ def check_rejected_pods_cost_nothing(history):
 
 
 def check_no_quota_is_passed(history):
+    # What has outstayed its firm end counts until it has gone.
+    history.may_pass_quotas |= bool(history.world.api.stops) or any(
+        device.ends_by < history.world.clock.now for device in GPUDevice.objects.exclude(ends_by=None)
+    )
     assert history.may_pass_quotas or not any(each.is_over for each in quotas.standings(history.quotas))
 
 
@@ -140,6 +195,7 @@ def check_nothing_is_left_to_do(world, plan):
     """Neither for the next pass, nor for a process that has just started and reads everything."""
     for snapshot in (plan.after, loading.load(world.cluster)):
         snapshot.class_refusals, snapshot.binds_strays = plan.after.class_refusals, plan.after.binds_strays
+        snapshot.quota_answers = plan.after.quota_answers
         again = planner.decide(snapshot, world.clock.now, full=False)
         excuses = only_says_that_the_room_is_gone, only_adds_an_avoided_node, only_drops_a_spent_mark
         changes = [c for c in again.changes() if not any(excuse(snapshot, *c) for excuse in excuses)]
@@ -167,6 +223,7 @@ def only_says_that_the_room_is_gone(snapshot, kind, row_id, row):
 class Before:
     def __init__(self):
         self.devices = GPUDevice.objects.in_bulk()
+        self.has_favourites = KeptRoom.objects.exists() or any(d.promoted_at for d in self.devices.values())
         self.pins = set(Attachment.objects.exclude(pod_uid="").values_list("pod_uid", flat=True))
 
 
@@ -186,6 +243,9 @@ def live_through(fleet, rounds, tell=print):
             check_every_gated_pod_has_a_pin_or_a_reason(history)
             check_holds_are_served_in_order(before)
             check_usage_follows_the_devices()
+            check_a_holds_records_add_up_to_its_count(history)
+            check_no_group_starts_in_part(history, before)
+            check_no_booking_is_broken(history)
             check_rejected_pods_cost_nothing(history)
             check_no_quota_is_passed(history)
             check_nothing_is_left_to_do(world, plan)

@@ -164,7 +164,7 @@ class TestSeveralTogether:
         plan, *_, outcome = self.serve_all(world)
 
         assert (outcome, plan.ticks, plan.notes) == (Outcome.WAITS, [], [])
-        assert [(device.node, device.reason) for device in plan.after.devices] == [("", "NoCapacity")] * 2
+        assert [(device.node, device.reason) for device in plan.after.devices] == [("", "NeverFits")] * 2
 
     def test_a_shape_that_failed_only_because_of_the_others_fits_afterwards(self, world, gpu):
         world.node("n1", gpu, 2)

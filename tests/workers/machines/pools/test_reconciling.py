@@ -3,7 +3,8 @@ from decimal import Decimal
 
 from controlplane.sandbox import manifests
 from controlplane.sandbox.digitalocean.faults import Fault
-from gpus.allocation import devices
+from gpus.allocation import devices, reservations
+from tests.factories import NamespaceFactory
 from tests.live import wait_for, wait_until_running
 from tests.workers.simulation import bought, fresh, phases, reasons
 from workers.machines import pools
@@ -137,6 +138,36 @@ def test_a_growing_pool_buys_just_enough_and_gives_idle_machines_back(sim):
     assert phases(pool) == {"Ready": 2}
     sim.wait(10)
     assert (phases(pool), fresh(pool).replicas, bought(pool)) == ({"Ready": 1}, 1, 2)
+
+
+def reserve(sim, gpu_class, nodes, **fields):
+    NamespaceFactory(tenant=sim.tenant, cluster=sim.cluster, name="default")
+    asked = sim.tenant, sim.cluster, gpu_class, "cluster", "default", nodes, 8
+    return reservations.create(*asked, actor="test", by_hoster=True, **fields)
+
+
+def test_a_pool_buys_for_all_of_a_team_in_batches_or_for_none_of_it(sim):
+    gpu_class = sim.gpu_class()
+    pool = sim.pool(0, gpu_class=gpu_class, max_replicas=2, batch_size=1, idle_seconds=1, **EIGHT_GPUS)
+    reservation = reserve(sim, gpu_class, 3)
+    sim.wait(5)
+    assert bought(pool) == 0
+
+    pools.update(fresh(pool), {"max_replicas": 4}, actor="test")
+
+    sim.until(lambda: fresh(reservation).phase == "Active")
+    assert (bought(pool), phases(pool).total()) == (3, 3)
+
+
+def test_a_booked_machine_is_not_given_back(sim):
+    gpu_class = sim.gpu_class()
+    pool = sim.ready(2, gpu_class=gpu_class, max_replicas=2, idle_seconds=300, **EIGHT_GPUS)
+    tomorrow = sim.clock() + timedelta(days=1)
+    booking = reserve(sim, gpu_class, 1, starts_at=tomorrow, ends_at=tomorrow + timedelta(hours=1))
+
+    sim.wait(20)
+
+    assert [machine.node for machine in pool.machines.all()] == fresh(booking).booked_nodes != []
 
 
 def test_nothing_is_bought_for_a_device_that_would_not_fit_or_is_of_another_class(sim):
