@@ -57,7 +57,7 @@ class Reserve(Add[Reservation]):
 
     def perform(self, values: Values) -> Outcome:
         values["cluster"] = default_cluster.choose(values["tenant"], values["cluster"])
-        asked = values | {"actor": self.actor, "by_hoster": self.viewer.sees_fleet}
+        asked: Values = values | {"actor": self.actor, "by_hoster": self.viewer.sees_fleet}
         if values["ends_at"]:
             # So that nobody agrees to a cost, only to be refused.
             with records.rehearsal():

@@ -76,7 +76,7 @@ def _taken(now: datetime) -> dict[Where, Taken]:
     devices = GPUDevice.objects.filter(within=None).exclude(phase=Phase.PENDING)
     found: dict[Where, Taken] = defaultdict(list)
     for values in devices.order_by().values(*alike).annotate(gpus=Sum("count")):
-        device = GPUDevice(**{name: values[name] for name in alike}, count=values["gpus"])  # type: ignore[literal-required]
+        device = GPUDevice(**{name: values[name] for name in alike}, count=values["gpus"])
         end = firm_ends.of_device(device.as_plain(), ledger.clearing())
         part = "held_idle" if device.type == DeviceType.HELD else "in_use"
         if end and device.reservation_id:

@@ -1,5 +1,6 @@
 """What can be done to a reservation once it is made."""
 
+from django.db import transaction
 from django.db.models import Sum
 
 from controlplane.console import fields, widgets
@@ -79,6 +80,8 @@ class _End(Action[Reservation]):
     def effect(self) -> list[str]:
         row = self.row
         what = f"{row.tenant}'s reservation of {gpus(row.gpus, row.gpu_class)}"
+        if _was_confirmed(row) and not self.viewer.sees_fleet:
+            return [f"{what} is a commitment, so only the hoster can end or remove it."]
         if row.ended_at:
             return [f"{what} is over, and is removed from the list. Its usage records stay."]
         if row.phase == ReservationPhase.PENDING:
@@ -104,6 +107,7 @@ class _End(Action[Reservation]):
             f"It has {running}. Nothing is stopped, and each node is billed whole until its last one ends.",
         ]
 
+    @transaction.atomic
     def perform(self, values: Values) -> Outcome:
         was_over = self.row.ended_at
         reservations.release(self.row, actor=self.actor, by_hoster=self.viewer.sees_fleet)

@@ -3,6 +3,7 @@ from uuid import UUID
 
 from django import forms
 from django.core.validators import RegexValidator
+from django.db import transaction
 from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import redirect
@@ -149,6 +150,7 @@ class Promote(Action[GPUDevice]):
             "Nodes are left to empty for it at once. Nothing is stopped, and those behind it may wait longer.",
         ]
 
+    @transaction.atomic
     def perform(self, values: Values) -> HttpResponseBase:
         queue.promote(self.row, actor=self.actor)
         Outcome("Moved to the front.").tell(self.request)

@@ -22,15 +22,16 @@ from gpus.models import GPUDevice, Reservation, Workload
 
 
 def _devices_of(workload: Workload) -> QuerySet[GPUDevice]:
+    """A shared hold stands in for the device that the workload has inside it."""
     return GPUDevice.objects.filter(tenant=workload.tenant_id, name__in=workload.devices)
 
 
 def _hold_of(workload: Workload) -> GPUDevice | None:
-    return GPUDevice.objects.filter(occupants__in=_devices_of(workload)).first()
+    return _devices_of(workload).exclude(for_namespace="").first()
 
 
 def _reservation_of(workload: Workload) -> Reservation | None:
-    return Reservation.objects.filter(devices__occupants__in=_devices_of(workload)).first()
+    return Reservation.objects.filter(devices__in=_devices_of(workload)).first()
 
 
 def _place_of(workload: Workload) -> int | None:

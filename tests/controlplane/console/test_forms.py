@@ -1,7 +1,7 @@
 """What holds for every form: it writes only what was edited, loses nothing, and is safe to send twice."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
@@ -13,7 +13,7 @@ from controlplane.console import tickets
 from controlplane.console.actions import SENT_BEFORE, Edit
 from controlplane.console.fields import YAMLField, is_secret
 from controlplane.console.widgets import url, url_of
-from gpus.models import GPUClass, GPUDevice, Quota
+from gpus.models import GPUClass, GPUDevice, Quota, Reservation
 from tenants import tokens
 from tenants.models import IdempotentRequest, Tenant, Token
 from tests.api import changing_nothing
@@ -42,6 +42,7 @@ OTHER_VALUES = {
     "kubevirt_controller": "system:serviceaccount:other:controller",
     "admission_url": "https://other.invalid",
     "email": "other@example.com",
+    "ends_at": f"{datetime.now(UTC) + timedelta(days=30):%F}T00:00",
     "scratch_path": "/other",
     "scratch_size": "7Gi",
 }
@@ -72,6 +73,9 @@ def stored(client, path):
 @pytest.mark.parametrize(("model", "kind"), EDITS, ids=lambda each: each.__name__)
 def test_a_stale_form_undoes_nothing(model, kind, superuser, rows):
     one_of_everything("globex")
+    GPUDevice.objects.update(for_namespace="acme-space")
+    if model is Reservation:
+        Reservation.objects.update(phase="Booked", ended_at=None)
     path, typed = path_to(rows, model, kind), cases(rows)[model, kind.verb][0]
     stale, before, tried = opened(superuser, path), stored(superuser, path), []
     for name in before:

@@ -40,7 +40,7 @@ def test_what_starts_together_is_one_row_and_a_member_sees_only_their_own(fleet,
     fleet.world.run_pass()
 
     ours = [("2", "acme/train Group, 2 devices", "16"), ("3", "last Order", "2")]
-    found = {key: rows for key, rows in queue_of(operator, "Who", "GPUs").items()}
+    found = queue_of(operator, "Who", "GPUs")
     assert found["h100 in east, not in the queue"] == [("acme/half Group, 1 device", "1")]
     GPUDevice.objects.filter(group="acme/half").delete()
     assert queue_of(operator, "Place", "Who", "GPUs") == {"h100 in east": [("1", "first Order", "1"), *ours]}

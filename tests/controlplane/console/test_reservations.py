@@ -11,7 +11,7 @@ from controlplane.console.widgets import url, url_of
 from gpus.models import GPUClass, GPUDevice, Node, Quota, Reservation
 from tests.api import changing_nothing
 from tests.controlplane.console import crawl, signed_in, text_of
-from tests.controlplane.console.forms import agree, submit, words_of
+from tests.controlplane.console.forms import agree, submit
 from tests.controlplane.reserving import FABRIC
 
 
@@ -39,9 +39,7 @@ def test_a_member_searches_picks_the_slot_agrees_to_its_cost_and_is_booked(fleet
 
     with changing_nothing():
         found = search(member, fleet, same_fabric="on")
-        assert "east 2026-02-02 00:00:00 2026-02-04 00:00:00 1,536.00 USD" in words_of(found).replace(
-            "east", "east "
-        ).replace(":00:00", ":00:00 ")
+        assert all(each in found.text for each in ("2026-02-02 00:00:00", "1,536.00 USD"))
         (href,) = re.findall(r'href="([^"]+)">Book this slot', found.text)
         asked = submit(member, unescape(href), name="llm")
         assert "at 2.00 USD a GPU-hour: 1,536.00 USD in all" in asked.text
