@@ -140,15 +140,17 @@ def draw(nodes: Sequence[Node], gpu_class: str = "", tenant: str = "") -> list[d
         kept = _earmark(node.earmarked.get(name, 0), claimants[key], tenant)
         return list(_blocks(name, node.gpus[name], devices[key], kept, tenant))
 
-    def booked(node: Node) -> str:
+    def promises(node: Node) -> list[str]:
+        """A node that is still full has no earmarked cell to show these."""
         rows = (each.row for name in node.gpus for each in claimants[node.cluster_id, node.name, name])
-        return widgets.badge("Booked") if any(isinstance(row, Reservation) for row in rows) else ""
+        words = {"Booked" if isinstance(row, Reservation) else "Kept" for row in rows}
+        return [widgets.badge(word, "info") for word in sorted(words)]
 
     return [
         {
             "node": node,
             "href": url_of(node),
-            "badge": widgets.together([troubles_of(node), booked(node)]),
+            "badge": widgets.together([troubles_of(node), *promises(node)]),
             "classes": [(name, blocks(node, name)) for name in sorted(node.gpus) if gpu_class in ("", name)],
         }
         for node in nodes

@@ -280,8 +280,8 @@ def node_of(device: Any) -> Node | str:
 
 def type_of(device: GPUDevice) -> str:
     if device.for_namespace:
-        return widgets.captioned("Shared hold", f"{device.occupied} of {device.count} in use")
-    return "Inside a hold" if device.within_id else device.get_type_display()
+        return widgets.captioned("shared hold", f"{device.occupied} of {device.count} in use")
+    return "inside a hold" if device.within_id else device.get_type_display()
 
 
 def _on_expiry(device: GPUDevice) -> str:

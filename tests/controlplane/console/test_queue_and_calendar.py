@@ -63,6 +63,7 @@ def test_a_hoster_moves_a_group_to_the_front_and_sees_the_nodes_kept_for_it(flee
         ("1 Moved up", "16", f"{kept} 16 GPUs still in use"),
         ("2", "1", "\N{EN DASH}"),
     ]
+    assert text_of(operator, "/admin/map/").count(">Kept<") == 2
 
 
 def test_more_waiters_and_bookings_add_no_queries(fleet, operator):
