@@ -105,7 +105,7 @@ class Reservations(Managed):
     """Several nodes' GPUs for one namespace, all or nothing. With an end, it is a commitment."""
 
     queryset = Reservation.objects.select_related("tenant", "cluster", "gpu_class").prefetch_related(
-        Prefetch("devices", GPUDevice.objects.order_by("name"))
+        Prefetch("devices", GPUDevice.objects.order_by("pk"))
     )
     serializer_class = ReservationSerializer
     tenants_may = "write"

@@ -1,6 +1,7 @@
 """A reservation's holds."""
 
 from datetime import datetime
+from uuid import UUID
 
 from gpus.domain.ledger_rows import Device, Reservation, dated_id
 from gpus.domain.phases import OnExpiry
@@ -9,9 +10,11 @@ from gpus.domain.phases import OnExpiry
 def holds_of(reservation: Reservation, since: datetime) -> list[Device]:
     """One shared hold for each node, none of them placed."""
     stem = f"{reservation.name[:48].rstrip('-')}-{reservation.id.hex[-8:]}"
+    # In the order of their numbers, as lists show them.
+    first_id = dated_id(since, reservation.id, "holds").int >> 16 << 16
     return [
         Device(
-            id=dated_id(since, reservation.id, "hold", number),
+            id=UUID(int=first_id + number),
             tenant_id=reservation.tenant_id,
             gpu_class_id=reservation.gpu_class_id,
             name=f"{stem}-{number}",

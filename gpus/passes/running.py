@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from uuid import UUID
@@ -25,7 +25,6 @@ from gpus import models, planner
 from gpus.admission import enforcement
 from gpus.allocation import ledger
 from gpus.allocation.loading import Loader, cluster_of, feeds_of
-from gpus.domain import groups
 from gpus.domain.ledger_rows import Workload
 from gpus.inventory import classes
 from gpus.passes import acting, committing, judging
@@ -55,8 +54,6 @@ class Memory:
     outcomes: acting.Outcomes = field(default_factory=acting.Outcomes)
     enforced_for: object = None
     may_bind: bool | None = None
-    # The groups for which the cluster was asked whether it serves their PodGroups by now.
-    looked_for: set[str] = field(default_factory=set)
     circumstances: dict[UUID, Hashable] = field(default_factory=dict)
 
 
@@ -132,7 +129,6 @@ class _Pass:
 
     def run(self) -> Memory:
         self.loader.refresh(self._fresh_feeds)
-        self._look_for_pod_groups()
         is_full = self.loader.is_new
         self._enforce(repair=is_full)
         plan = self._settle(refresh=False)
@@ -165,21 +161,15 @@ class _Pass:
         finally:
             _listing_slots.release()
 
-    def _look_for_pod_groups(self) -> None:
+    def _look_for_pod_groups(self, markers: Mapping[str, str]) -> None:
         """A scheduler may have been installed since its kind was last missed, and its first group must not split."""
-        view, known = self.loader.snapshot, self.memory.looked_for
-        new = {
-            key: pod.group.marker
-            for pod in view.pods.where("gated_with_pod_group")
-            if pod.group
-            and pod.group.marker in view.unserved_markers
-            and (key := groups.key_of(pod)) not in known
-        }
-        known |= new.keys()
-        for kind in {kind_of(POD_GROUPS[marker]) for marker in new.values()}:
+        for kind in {kind_of(POD_GROUPS[marker]) for marker in markers.values()}:
             if (found := listing.fetch(self.api, kind, self.lease.renew)).served:
                 store.apply_listing(self.cluster.pk, kind, found, timedelta(0))
-                self.loader.refresh()
+        view = self.loader.snapshot
+        view.asked_groups |= markers.keys()
+        view.unasked_groups.clear()
+        view.parking.wake(*markers)
 
     def _settle(self, *, refresh: bool) -> Plan:
         plan = self._decide(refresh)
@@ -187,6 +177,9 @@ class _Pass:
             for missing in {absent.uid: absent for absent in plan.unconfirmed}.values():
                 listing.confirm(self.api, self.cluster.pk, missing)
                 self.lease.renew()
+            plan = self._decide()
+        if plan.after.unasked_groups:
+            self._look_for_pod_groups(plan.after.unasked_groups)
             plan = self._decide()
         for _ in range(SWITCH_ROUNDS):
             if self.judge.switch(plan.after, plan.switches) | self.judge.charge(plan.after, plan.charges):

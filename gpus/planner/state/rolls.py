@@ -61,6 +61,9 @@ def size_of(view: Snapshot, key: str, roll: Roll) -> int | None:
         if (kind := POD_GROUPS.get(membership.marker)) is None:
             sizes.add(groups.size_of(membership))
         elif membership.marker in view.unserved_markers:
+            if not (key in view.asked_groups or view.is_forecast):
+                view.unasked_groups[key] = membership.marker
+                return None
             sizes.add(1)
         elif pod_group := view.find(kind, key):
             sizes.add(max(1, pod_group.size))

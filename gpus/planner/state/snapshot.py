@@ -8,7 +8,7 @@ from uuid import UUID
 
 from clusters.objects import facts, names
 from clusters.objects.facts import Facts, Instancetype, Node, Pod, Runnable, Vm, Vmi
-from clusters.objects.facts.groups import POD_GROUPS, PodGroup
+from clusters.objects.facts.groups import PodGroup
 from gpus.domain import groups, holds, instancetypes
 from gpus.domain.holds import Holds
 from gpus.domain.keys import held_vm_key, key_of, volume_claim_keys
@@ -60,6 +60,9 @@ class Snapshot(LedgerTables):
         self.queue_alarms: dict[UUID, datetime] = {}
         # The markers whose PodGroups the cluster doesn't serve, or doesn't let us read.
         self.unserved_markers: frozenset[str] = frozenset()
+        # A group with such a marker waits until the cluster has been asked once more. The others have their markers.
+        self.asked_groups: set[str] = set()
+        self.unasked_groups: dict[str, str] = {}
         # The keys of the workloads whose waits the last plan worked out.
         self.explained: set[str] = set()
         # The keys of the workloads that something happened to since the last plan.
@@ -85,9 +88,6 @@ class Snapshot(LedgerTables):
             refused=lambda pod: pod.is_live and bool(pod.refusal),
             stamp=lambda pod: not pod.vmi_uid and pod.annotations.get(names.ATTACHMENT),
             group=groups.key_of,
-            gated_with_pod_group=lambda pod: (
-                pod.group and pod.group.marker in POD_GROUPS and pod.is_live and names.GATE in pod.gates
-            ),
         )
         self.vmis: Table[Vmi] = Table(
             key=key_of, stamp=lambda vmi: vmi.annotations.get(names.ATTACHMENT), group=groups.key_of
@@ -405,6 +405,7 @@ def _as_offered(hold: Record | None) -> Hashable:
 
 _ALSO_COPIED = (
     "queue_alarms",
+    "unasked_groups",
     "nodes",
     "changed",
     "earmarks",

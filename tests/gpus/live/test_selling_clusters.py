@@ -1,7 +1,9 @@
 """Shared holds, groups, the fair queue and bookings, with the real scheduler and Job controller."""
 
 import itertools
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
@@ -118,12 +120,15 @@ def install_pod_groups(site, tenant, marker, sizes):
     """Its kind comes only now, as when a scheduler is installed into a cluster that gpuplane manages."""
     kind = POD_GROUPS[marker]
     resource = kind_of(kind).resource
-    crd = definition(resource.api_version, "PodGroup", [])
-    site.kube.create(crd)
+    site.kube.create(definition(resource.api_version, "PodGroup", []))
+
+    def create(manifest):
+        with suppress(KubeError):
+            return site.kube.request("POST", resource.path("", tenant.namespace), manifest)
+
     for name, size in sizes.items():
-        manifest = markers.pod_group(kind, name, tenant.namespace, size)
         wait_for(
-            lambda manifest=manifest: site.kube.request("POST", resource.path("", tenant.namespace), manifest)
+            partial(create, markers.pod_group(kind, name, tenant.namespace, size)), "its kind to be served"
         )
 
 

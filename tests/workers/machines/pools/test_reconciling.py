@@ -156,7 +156,7 @@ def test_a_pool_buys_for_all_of_a_team_in_batches_or_for_none_of_it(sim):
     pools.update(fresh(pool), {"max_replicas": 4}, actor="test")
 
     sim.until(lambda: fresh(reservation).phase == "Active")
-    assert (bought(pool), phases(pool).total()) == (3, 3)
+    assert (bought(pool), pool.machines.count()) == (3, 3)
 
 
 def test_a_booked_machine_is_not_given_back(sim):
