@@ -11,6 +11,7 @@ from core.wording import counted
 from gpus.allocation import ledger
 from gpus.billing.summaries import Total
 from gpus.domain.phases import ReservationPhase
+from gpus.domain.reasons import Reason
 from gpus.models import GPUClass, Price, Reservation
 from tenants.models import Tenant
 
@@ -75,6 +76,7 @@ def cost_of(reservation: Reservation) -> Decimal | None:
     if not (reservation.starts_at and reservation.ends_at):
         return None
     end = min(reservation.ends_at, reservation.ended_at or reservation.ends_at)
-    if end <= reservation.starts_at or reservation.phase == ReservationPhase.REJECTED:
+    was_missed = reservation.ended_at and reservation.reason == Reason.NODE_UNAVAILABLE
+    if end <= reservation.starts_at or was_missed or reservation.phase == ReservationPhase.REJECTED:
         return None
     return cost(reservation.gpus, end - reservation.starts_at, reservation.price_per_gpu_hour)

@@ -1,6 +1,6 @@
 """Setting and checking quotas. Use is derived from rows, never kept as a counter."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -19,12 +19,14 @@ from core.errors import Conflict
 from gpus.allocation import ledger
 from gpus.domain import firm_ends, quota_arithmetic
 from gpus.domain.keys import held_vm_key
+from gpus.domain.ledger_rows import Device
 from gpus.domain.phases import DeviceType, OnExpiry
 from gpus.domain.quota_arithmetic import Line, Used
 from gpus.domain.reasons import Reason
 from gpus.domain.timelines import NEVER, Window
 from gpus.domain.wording import gpus, moment
 from gpus.models import Claim, GPUClass, GPUDevice, Quota, Reservation
+from gpus.planner.state.charges import Headroom
 from tenants import events, family, records
 from tenants.models import Tenant
 
@@ -125,6 +127,21 @@ def circumstances(tenant_ids: Collection[UUID]) -> dict[UUID, Hashable]:
 def headroom(found: Iterable[Standing], class_id: UUID) -> int | None:
     """How many more GPUs of the class these quotas allow. None means that none of them caps it."""
     return min((s.remaining for s in found if s.quota.gpu_class_id in (None, class_id)), default=None)
+
+
+def headroom_for(devices: Iterable[Device], class_ids: Collection[UUID]) -> Headroom:
+    """Of the tenants that have provisional devices among these."""
+    tenant_ids = {device.tenant_id for device in devices if device.provisional}
+    applying = {tenant_id: applying_to(family.lineage(tenant_id)) for tenant_id in tenant_ids}
+    everyones = {quota for own in applying.values() for quota in own}
+    return Headroom(
+        {
+            (tenant_id, class_id): [quota.pk for quota in own if quota.gpu_class_id in (None, class_id)]
+            for tenant_id, own in applying.items()
+            for class_id in class_ids
+        },
+        Counter({each.quota.pk: each.remaining for each in (standings(everyones) if everyones else ())}),
+    )
 
 
 def check(lineage: list[Tenant], changes: list[Line]) -> None:

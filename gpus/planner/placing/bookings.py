@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from gpus.domain import reservations
+from gpus.domain import firm_ends, reservations
 from gpus.domain.ledger_rows import Reservation
 from gpus.domain.phases import ReservationPhase
 from gpus.domain.reasons import Reason, Wait
@@ -18,6 +18,7 @@ AT_RISK = (
     "A node that it needs can't supply it, and no other is free to take its place. It starts only whole, "
     "and time that isn't supplied isn't billed."
 )
+PROMISE = "It is confirmed, and its nodes are kept for it."
 MISSED = "Its window passed without its nodes being supplied, so it isn't billed."
 
 
@@ -25,14 +26,13 @@ def keep(plan: Plan) -> None:
     """Before anyone is served, so that what a booking needs goes to nobody else."""
     rows = plan.after.reservations
     booked = sorted(rows.where("phase", ReservationPhase.BOOKED), key=lambda row: (row.created_at, row.id))
+    suspects = _suspects(plan) if booked else set()
     # The youngest is the first to give way on a node that has shrunk.
     for booking in reversed(booked):
         if plan.now >= booking.window[1]:
             _end(plan, booking, ReservationPhase.ENDED, Wait(Reason.NODE_UNAVAILABLE, MISSED))
         else:
-            plan.put(
-                booking, failing_nodes=[node for node in booking.booked_nodes if _fails(plan, booking, node)]
-            )
+            plan.put(booking, failing_nodes=_failing(plan, booking, suspects))
     for booking in sorted(rows.where("phase", ReservationPhase.BOOKED), key=lambda row: (row.window, row.id)):
         booking = _replace_failing(plan, booking)
         if not booking.failing_nodes and booking.window[0] <= plan.now:
@@ -85,22 +85,47 @@ def _confirm(plan: Plan, asked: Reservation, nodes: list[str], fabric: str) -> N
         booked_nodes=nodes,
         fabric=fabric if asked.same_fabric else "",
         reason="",
-        message=_promise(asked),
+        message=PROMISE,
     )
-    plan.note(booking, "Booked", booking.message, f"On {', '.join(nodes)}.")
+    said = "It is confirmed, from {} to {}.".format(*map(moment, booking.window))
+    plan.note(booking, "Booked", said, f"On {', '.join(nodes)}.")
     if booking.window[0] <= plan.now:
         _start(plan, booking)
 
 
-def _promise(booking: Reservation) -> str:
-    return "It is confirmed, from {} to {}.".format(*map(moment, booking.window))
+def _suspects(plan: Plan) -> set[str]:
+    """The nodes that have changed since the last pass, and those of which time alone changes what is expected."""
+    view = plan.after
+    view.rooms()
+    ends = (
+        (device, firm_ends.of_device(device, view.settings.clearing)) for device in view.devices.where("firm")
+    )
+    overstayed = (device.node for device, end in ends if end and end <= plan.now)
+    return {
+        *view.unreported_nodes,
+        *overstayed,
+        *(state.name for state in view.node_states.where("troubled")),
+    }
+
+
+def _failing(plan: Plan, booking: Reservation, suspects: set[str]) -> list[str]:
+    if _is_halted(plan, booking):
+        return booking.booked_nodes
+    if booking.window[0] <= plan.now:
+        return [node for node in booking.booked_nodes if _fails(plan, booking, node)]
+    doubtful = suspects.intersection(booking.booked_nodes).union(booking.failing_nodes)
+    return sorted(node for node in doubtful if _fails(plan, booking, node))
+
+
+def _is_halted(plan: Plan, booking: Reservation) -> bool:
+    """Then no node could supply it."""
+    view = plan.after
+    return not view.settings.enforced or bool(view.fault(view.offers.by_id[booking.gpu_class_id]))
 
 
 def _fails(plan: Plan, booking: Reservation, node: str) -> bool:
     view, grace = plan.after, plan.after.settings.lost_grace
     wish, room, state = Wish.of(view, booking), view.rooms().get(node), view.node_state(node)
-    if not view.settings.enforced or view.fault(wish.offer):
-        return True
     if room and timetable.supplies(view, wish, room, booking.window, plan.now):
         return False
     # A reboot is no reason to move a booking that is still far off, or to alarm its tenant.
@@ -110,11 +135,7 @@ def _fails(plan: Plan, booking: Reservation, node: str) -> bool:
 
 def _replace_failing(plan: Plan, booking: Reservation) -> Reservation:
     view = plan.after
-    if (
-        not booking.failing_nodes
-        or not view.settings.enforced
-        or view.fault(view.offers.by_id[booking.gpu_class_id])
-    ):
+    if not booking.failing_nodes or _is_halted(plan, booking):
         return booking
     rooms = timetable.suppliers(view, Wish.of(view, booking), booking.window, plan.now)
     spares = (room.node.name for room in rooms if room.node.name not in booking.booked_nodes)
@@ -133,9 +154,10 @@ def _tell_risk(plan: Plan, booking: Reservation) -> None:
     if booking.failing_nodes and not booking.at_risk:
         plan.put(booking, at_risk=True, reason=Reason.NODE_UNAVAILABLE, message=AT_RISK)
         plan.note(booking, "AtRisk", AT_RISK, f"On {', '.join(booking.failing_nodes)}.")
-    elif booking.at_risk and not booking.failing_nodes:
-        plan.put(booking, at_risk=False, reason="", message=_promise(booking))
-        plan.note(booking, "NoLongerAtRisk", "It has all of its nodes again.")
+    elif not booking.failing_nodes:
+        plan.put(booking, at_risk=False, reason="", message=PROMISE)
+        if booking.at_risk:
+            plan.note(booking, "NoLongerAtRisk", "It has all of its nodes again.")
 
 
 def _start(plan: Plan, booking: Reservation) -> None:

@@ -29,7 +29,9 @@ def line_up(view: Snapshot, now: datetime) -> tuple[list[Request], Blocked]:
     """As `requests.waiting`, with one request standing for each team."""
     found, blocked = requests.waiting(view)
     keys = {key for request in found if (key := group_of(view, request))}
-    if asleep := keys - view.parking.awake(keys):
+    members = (each for key in keys for table in (view.pods, view.vmis) for each in table.ids("group", key))
+    attached = {uid for uid in members if view.attachments.ids("uid", uid)}
+    if asleep := attached - view.parking.awake(attached):
         view.parking.wake(*asleep)
         found, blocked = requests.waiting(view)
     queue: list[Request] = []

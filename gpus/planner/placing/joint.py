@@ -22,6 +22,7 @@ from gpus.planner.state import charges, occupancy
 from gpus.planner.state.charges import Answer, Charge
 
 CHARGING = Wait(Reason.QUEUED, "There is room for it, if the quota allows.")
+OVER_QUOTA = Wait(Reason.QUOTA_EXCEEDED, "The quota leaves no room for it.")
 # A VMI is seated before its launcher shows what it needs. The quota is asked once the ledger has it outside.
 LEAVING = Wait(Reason.QUEUED, "Its pod doesn't fit inside a shared hold, so it asks for GPUs on demand.")
 # In another class it might do better.
@@ -186,10 +187,11 @@ class Joint:
                 placed = self._place_all(outside, choice.label, fabric)
                 if isinstance(placed, Wait):
                     failure = placed
-                elif charge:
+                elif charge and not self.view.is_forecast:
                     nodes = {device.id: self.view.devices.rows[device.id].node for device in charge.devices}
                     return Attempt(charge=charge, nodes=nodes)
                 else:
+                    self.view.headroom.spend(charge.devices if charge else ())
                     self._note_fabric(outside[0], fabric)
                     trial.keep()
                     return Attempt(placed)
@@ -229,12 +231,8 @@ class Joint:
         if not parts:
             return None, None
         if view.is_forecast:
-            refused = (
-                Wait(Reason(row.reason), row.message)
-                for row, _, _ in parts
-                if row.reason == Reason.QUOTA_EXCEEDED
-            )
-            return None, Answer(next(refused, None))
+            uncounted = tuple(wanted for row, wanted, claim in parts if row.provisional and not claim)
+            return Charge(uncounted, None), Answer(None if view.headroom.allows(uncounted) else OVER_QUOTA)
         charge = Charge(tuple(wanted for _, wanted, _ in parts), charges.ask_of(parts, now))
         return charge, view.quota_answers.get(parts[0][0].tenant_id, {}).get(charge.ask)
 

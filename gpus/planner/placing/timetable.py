@@ -14,7 +14,7 @@ from gpus.domain.reasons import NOT_ENFORCED, Reason, Wait
 from gpus.domain.timelines import ALWAYS, NEVER, Load, Span, Window
 from gpus.domain.wording import gpus
 from gpus.planner.state import earmarks
-from gpus.planner.state.earmarks import Purpose
+from gpus.planner.state.earmarks import Earmark, Purpose
 from gpus.planner.state.rooms import Room
 from gpus.planner.state.snapshot import Snapshot
 
@@ -99,7 +99,7 @@ def earliest(
         # Being allowed outweighs all the nodes, so that no number of them makes up for it.
         spans = [
             *starts(allowed, len(part)),
-            *(s for r in part for s in starts(_openings(view, wish, r, now), 1)),
+            *(s for r in part for s in starts(_openings(view, wish, r, r.earmarks, now), 1)),
         ]
         found += [s.begins_at for s in timelines.steps(spans) if s.load.units >= len(part) + wish.nodes][:1]
     return min(found, default=None)
@@ -136,13 +136,14 @@ def _is_eligible(wish: Wish, room: Room) -> bool:
 
 def _has_room(view: Snapshot, wish: Wish, room: Room, window: Window, now: datetime) -> bool:
     start, end = max(window[0], now), window[1]
-    return any(
-        begins_at <= start and end <= ends_at for begins_at, ends_at in _openings(view, wish, room, now)
-    )
+    meanwhile = [
+        each for each in room.earmarks if (each.begins_at or ALWAYS) < end and start < (each.ends_at or NEVER)
+    ]
+    return any(first <= start and end <= last for first, last in _openings(view, wish, room, meanwhile, now))
 
 
-def _openings(view: Snapshot, wish: Wish, room: Room, now: datetime) -> list[Window]:
-    kept, departures = room.earmarks, [each for each in room.departures if each.at > now]
+def _openings(view: Snapshot, wish: Wish, room: Room, kept: Sequence[Earmark], now: datetime) -> list[Window]:
+    departures = [each for each in room.departures if each.at > now]
     if wish.booking_id:
         kept = tuple(e for e in kept if e.purpose in _BINDING and e.claimant_id != wish.booking_id)
         # What has overstayed is being stopped. That is no ground for a new promise, nor yet for giving up an old one.

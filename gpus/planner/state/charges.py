@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
+from uuid import UUID
 
 from gpus.domain.ledger_rows import Device
 from gpus.domain.reasons import Wait
@@ -31,3 +33,29 @@ def ask_of(parts: Iterable[tuple[Device, Device, str]], now: datetime) -> Hashab
         counted_in = None if old.provisional else old.gpu_class_id
         counts[counted_in, new.gpu_class_id, owner, new.ends_by and new.ends_by - now] += new.count
     return frozenset(counts.items())
+
+
+@dataclass
+class Headroom:
+    """What quotas allow, for a forecast, which has nobody to ask."""
+
+    # By tenant and class, the ids of the quotas that apply. By quota, the GPUs that are left.
+    quotas: dict[tuple[UUID, UUID], list[UUID]] = field(default_factory=dict)
+    left: Counter[UUID] = field(default_factory=Counter)
+
+    def copy(self) -> "Headroom":
+        return Headroom(self.quotas, self.left.copy())
+
+    def allows(self, devices: Iterable[Device]) -> bool:
+        return all(count <= self.left[quota_id] for quota_id, count in self._needed(devices).items())
+
+    def spend(self, devices: Iterable[Device]) -> None:
+        self.left.subtract(self._needed(devices))
+
+    def _needed(self, devices: Iterable[Device]) -> Counter[UUID]:
+        needed = Counter[UUID]()
+        for device in devices:
+            needed.update(
+                dict.fromkeys(self.quotas.get((device.tenant_id, device.gpu_class_id), ()), device.count)
+            )
+        return needed

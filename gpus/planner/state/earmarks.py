@@ -53,20 +53,24 @@ class Departure(NamedTuple):
 
 def of(row: Record | None, offers: Offers, clearing: timedelta) -> Iterator[Earmark]:
     """Those that a row of the ledger stands for."""
+    # A snapshot that doesn't know the class is about to be read again.
+    if not isinstance(row, Device | Reservation | KeptRoom) or not (
+        offer := offers.by_id.get(row.gpu_class_id)
+    ):
+        return
     if isinstance(row, Device) and row.phase == Phase.LOST and not row.within_id:
-        resource, end = offers.by_id[row.gpu_class_id].resource, firm_ends.of_device(row, clearing)
-        yield Earmark(Purpose.LOST_DEVICE, row.id, row.node, resource, row.count, None, end)
+        end = firm_ends.of_device(row, clearing)
+        yield Earmark(Purpose.LOST_DEVICE, row.id, row.node, offer.resource, row.count, None, end)
     elif isinstance(row, Reservation) and row.phase == ReservationPhase.BOOKED:
-        offer = offers.by_id[row.gpu_class_id]
         units, cpu, memory = offer.set_aside(row.gpus_per_node)
         for node in row.booked_nodes:
             purpose = Purpose.FAILING_BOOKING if node in row.failing_nodes else Purpose.BOOKING
             yield Earmark(purpose, row.id, node, offer.resource, units, *row.window, cpu, memory)
-    elif isinstance(row, KeptRoom) and (known := offers.by_id.get(row.gpu_class_id)):
+    elif isinstance(row, KeptRoom):
         purpose = Purpose.REPLACEMENT if row.group else Purpose.MAKING_ROOM
         for node, (units, cpu, memory) in row.nodes.items():
             yield Earmark(
-                purpose, row.device_id, node, known.resource, units, row.ready_at, None, cpu, memory
+                purpose, row.device_id, node, offer.resource, units, row.ready_at, None, cpu, memory
             )
 
 

@@ -29,7 +29,7 @@ from gpus.domain.reasons import Wait
 from gpus.domain.timelines import ALWAYS, NEVER
 from gpus.planner.state import earmarks
 from gpus.planner.state.anti_affinities import AntiAffinities
-from gpus.planner.state.charges import Answer
+from gpus.planner.state.charges import Answer, Headroom
 from gpus.planner.state.class_refusals import ClassRefusal, Switch
 from gpus.planner.state.earmarks import Earmark
 from gpus.planner.state.ledger_tables import NAMES, LedgerTables, is_queued
@@ -53,9 +53,9 @@ class Snapshot(LedgerTables):
         self.parking = Parking()
         # By tenant: the changes of class that it was refused, and why.
         self.class_refusals: dict[UUID, dict[Switch, ClassRefusal]] = {}
-        # By tenant: what its quotas said to provisional devices. A forecast has nobody to ask, and hopes.
+        # By tenant: what its quotas said to provisional devices.
         self.quota_answers: dict[UUID, dict[Hashable, Answer]] = {}
-        self.is_forecast = False
+        self.is_forecast, self.headroom = False, Headroom()
         # By class: when to look again at whom room is made for.
         self.queue_alarms: dict[UUID, datetime] = {}
         # The markers whose PodGroups the cluster doesn't serve, or doesn't let us read.
@@ -404,6 +404,7 @@ def _as_offered(hold: Record | None) -> Hashable:
 
 
 _ALSO_COPIED = (
+    "headroom",
     "queue_alarms",
     "unasked_groups",
     "nodes",

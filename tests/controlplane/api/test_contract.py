@@ -29,7 +29,7 @@ RIVAL = "rival"
 _UUID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _TIME = r"\d{4}-\d\d-\d\dT[0-9:.]+Z?"
 # What differs between two runs of one request: new ids and secrets, the time, and open usage.
-_FRESH = re.compile(rf"{_UUID}|{_TIME}|gpuplane_[-\w]{{43}}|\d+\.\d{{6}}")
+_FRESH = re.compile(rf"{_UUID}|{_TIME}|gpuplane_[-\w]{{43}}|\d+\.\d{{6}}|-[0-9a-f]{{8}}(?=-\d+\b)")
 
 
 def furnish_rival(east, l40s):

@@ -10,6 +10,7 @@ from clusters.objects import names
 from clusters.objects.facts import Node
 from clusters.objects.quantities import CPU, MEMORY, PODS
 from gpus import planner
+from gpus.allocation import quotas
 from gpus.domain.offers import Offer
 from gpus.planner.state.snapshot import Snapshot
 from workers.models.blueprints import Blueprint
@@ -53,6 +54,7 @@ class Forecast:
 
     def __init__(self, snapshot: Snapshot, coming: list[Node], now: datetime) -> None:
         self.snapshot, self.now = snapshot, now
+        snapshot.headroom = quotas.headroom_for(snapshot.devices.where("unplaced"), snapshot.offers.by_id)
         self.coming: list[Node] = []
         self.served: set[UUID] = set()
         self.expect(coming)

@@ -2,12 +2,14 @@ from collections import Counter
 
 import pytest
 
-from clusters.objects import names
+from clusters.objects import facts, names, reading
 from clusters.objects.facts.groups import POD_GROUPS, Marker
-from gpus.allocation import quotas
+from controlplane.sandbox import manifests
+from gpus.allocation import loading, quotas
 from gpus.models import GPUDevice
 from tests import markers
 from tests.world import Refused, member, nodes_of, pod, vmi
+from workers.machines.pools.forecasting import Forecast
 
 ON_ONE_FABRIC = {names.SAME_FABRIC: "true"}
 
@@ -213,6 +215,23 @@ def test_it_fills_its_holds_and_pays_on_demand_only_for_the_rest(world, gpu):
 
     assert (all(nodes_of(*pods)), quotas.standings([quota])[0].used) == (True, 24)
     assert sorted(bool(device.within) for device in world.on_demand()) == [False, True, True]
+
+
+def test_machines_are_worth_buying_only_for_as_many_whole_groups_as_the_quota_allows(world, gpu):
+    world.quota(24)
+    for group in ("x", "y"):
+        create(world, gpu, group, 2)
+    create(world, gpu, "incomplete", 2, count=1)
+    world.settle()
+    nodes = [
+        reading.read(facts.Node, node | {"metadata": node["metadata"] | {"uid": "new"}})
+        for node in (manifests.node(f"new-{n}", {gpu.resource_name: 8}) for n in range(5))
+    ]
+
+    def needed(most):
+        return Forecast(loading.load(world.cluster), [], world.clock.now).needed(gpu.offer, nodes[:most])
+
+    assert (needed(5), needed(1)) == (2, 0)
 
 
 class TestFabrics:
