@@ -8,7 +8,7 @@ from uuid import UUID
 
 from clusters.objects import facts, names
 from clusters.objects.facts import Facts, Instancetype, Node, Pod, Runnable, Vm, Vmi
-from clusters.objects.facts.groups import POD_GROUPS, PodGroup
+from clusters.objects.facts.groups import PodGroup
 from gpus.domain import groups, holds, instancetypes
 from gpus.domain.holds import Holds
 from gpus.domain.keys import held_vm_key, key_of, volume_claim_keys
@@ -29,7 +29,7 @@ from gpus.domain.reasons import Wait
 from gpus.domain.timelines import ALWAYS, NEVER
 from gpus.planner.state import earmarks
 from gpus.planner.state.anti_affinities import AntiAffinities
-from gpus.planner.state.charges import Answer
+from gpus.planner.state.charges import Answer, Headroom
 from gpus.planner.state.class_refusals import ClassRefusal, Switch
 from gpus.planner.state.earmarks import Earmark
 from gpus.planner.state.ledger_tables import NAMES, LedgerTables, is_queued
@@ -53,13 +53,16 @@ class Snapshot(LedgerTables):
         self.parking = Parking()
         # By tenant: the changes of class that it was refused, and why.
         self.class_refusals: dict[UUID, dict[Switch, ClassRefusal]] = {}
-        # By tenant: what its quotas said to provisional devices. A forecast has nobody to ask, and hopes.
+        # By tenant: what its quotas said to provisional devices.
         self.quota_answers: dict[UUID, dict[Hashable, Answer]] = {}
-        self.is_forecast = False
+        self.is_forecast, self.headroom = False, Headroom()
         # By class: when to look again at whom room is made for.
         self.queue_alarms: dict[UUID, datetime] = {}
         # The markers whose PodGroups the cluster doesn't serve, or doesn't let us read.
         self.unserved_markers: frozenset[str] = frozenset()
+        # A group with such a marker waits until the cluster has been asked once more. The others have their markers.
+        self.asked_groups: set[str] = set()
+        self.unasked_groups: dict[str, str] = {}
         # The keys of the workloads whose waits the last plan worked out.
         self.explained: set[str] = set()
         # The keys of the workloads that something happened to since the last plan.
@@ -85,9 +88,6 @@ class Snapshot(LedgerTables):
             refused=lambda pod: pod.is_live and bool(pod.refusal),
             stamp=lambda pod: not pod.vmi_uid and pod.annotations.get(names.ATTACHMENT),
             group=groups.key_of,
-            gated_with_pod_group=lambda pod: (
-                pod.group and pod.group.marker in POD_GROUPS and pod.is_live and names.GATE in pod.gates
-            ),
         )
         self.vmis: Table[Vmi] = Table(
             key=key_of, stamp=lambda vmi: vmi.annotations.get(names.ATTACHMENT), group=groups.key_of
@@ -404,7 +404,9 @@ def _as_offered(hold: Record | None) -> Hashable:
 
 
 _ALSO_COPIED = (
+    "headroom",
     "queue_alarms",
+    "unasked_groups",
     "nodes",
     "changed",
     "earmarks",
