@@ -95,6 +95,10 @@ class Order(Add[GPUDevice]):
         assert isinstance(cluster, forms.ModelChoiceField)
         cluster.required, cluster.empty_label = False, "The tenant's default"
         found["count"].initial = 1
+        found["for_namespace"].label = "Shared with"
+        found[
+            "for_namespace"
+        ].help_text = "A namespace. Any workload there that asks for the class runs inside."
         found["for_vm"].validators.append(VM_NAME)
         return found
 
@@ -377,12 +381,15 @@ class Devices(Page[GPUDevice]):
 
     def panels(self, request: HttpRequest, row: GPUDevice) -> list[Panel | None]:
         incidents = self.panel(request, Incident, ["cluster"], device=row.pk)
+        # A shared hold's records each have a count of their own.
         hidden = ["class"] if row.for_namespace or row.within_id else ["class", "count"]
+        usage = self.panel(request, UsageRecord, hidden, device=row.within_id or row.pk)
+        if usage and row.within_id:
+            usage.title = "Usage of its hold"
         explains = row.exclusions and Viewer.of(request).sees_fleet
         return [
             Panel("Why no node takes it", widgets.exclusions(row.exclusions)) if explains else None,
             sharing_panels.occupants(self, request, row) if row.for_namespace else None,
-            # An occupant's usage is among its hold's records, which each have a count of their own.
-            self.panel(request, UsageRecord, hidden, device=row.within_id or row.pk),
+            usage,
             incidents if incidents and incidents.body.rows else None,
         ]
