@@ -140,7 +140,7 @@ def end(edit: ledger.Edit, reservation: Reservation, why: str, actor: str) -> No
             edit.change(hold, expires_at=min(hold.expires_at, now + ledger.clearing()))
         devices.release_hold(edit, hold, why, actor)
     state: dict[str, Any] = {"phase": ReservationPhase.ENDED, "ended_at": now}
-    if holds.exists():
+    if GPUDevice.objects.filter(reservation=reservation).exists():
         fate = "are being stopped" if reservation.ends_at else "keep their nodes, billed, until they end"
         state, why = {}, f"{why} Its workloads {fate}."
     no_nodes: dict[str, Any] = {"booked_nodes": [], "failing_nodes": [], "at_risk": False}

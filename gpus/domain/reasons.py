@@ -83,6 +83,9 @@ class Wait(NamedTuple):
 # What waits for one of these has a place in its class's queue.
 FOR_CAPACITY = (Reason.NO_CAPACITY, Reason.INSUFFICIENT_RESOURCES, Reason.MAKING_ROOM, Reason.MACHINE_COMING)
 
+# More nodes would not help what waits for one of these.
+NOT_FOR_NODES = (Reason.WAITING_FOR_GROUP, Reason.HOLD_FULL, Reason.QUOTA_EXCEEDED)
+
 QUEUED = Wait(Reason.QUEUED, "It waits for the next pass to choose a node.")
 NOT_ENFORCED = Wait(
     Reason.NOT_ENFORCED, "The cluster is in observe mode. This waits until the hoster enforces it."

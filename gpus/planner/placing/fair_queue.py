@@ -50,15 +50,19 @@ def keep_room(plan: Plan, due: Collection[UUID], left: Sequence[Left]) -> bool:
         if before.get(row.id) != view.kept_rooms.get(row.id)
     }
     view.parking.wake(*changed)
-    return bool(changed)
+    return bool(changed) or not all(room.group or _is_wanted(plan, room) for room in view.kept_rooms)
+
+
+def _is_wanted(plan: Plan, kept: KeptRoom) -> bool:
+    device = plan.after.devices.get(kept.device_id)
+    return bool(plan.after.settings.patience and device and is_queued(device))
 
 
 def _follow(plan: Plan, kept: KeptRoom) -> None:
     view = plan.after
-    device, offer = view.devices.get(kept.device_id), view.offers.by_id.get(kept.gpu_class_id)
+    offer = view.offers.by_id.get(kept.gpu_class_id)
     rooms = [view.rooms().get(node) for node in kept.nodes]
-    is_wanted = view.settings.patience and device and is_queued(device)
-    if not (is_wanted and offer and all(room and offer.name in room.free for room in rooms)):
+    if not (_is_wanted(plan, kept) and offer and all(room and offer.name in room.free for room in rooms)):
         plan.drop(kept)
         view.parking.wake(kept.device_id)
     elif (missing := emptying.missing(view, offer, kept.nodes)) < kept.missing:

@@ -7,7 +7,7 @@ from clusters.objects import names
 from clusters.objects.facts import Pod
 from gpus.domain.ledger_rows import Device
 from gpus.domain.phases import Phase
-from gpus.domain.reasons import FOR_CAPACITY, Reason, Wait
+from gpus.domain.reasons import FOR_CAPACITY, NOT_FOR_NODES, Reason, Wait
 from gpus.planner.placing import fit, moved_pods
 from gpus.planner.placing.fit import Demand
 from gpus.planner.placing.requests import Request
@@ -64,7 +64,7 @@ def tell(plan: Plan, request: Request, wait: Wait, *, is_blocked: bool = False) 
     view = plan.after
     members = [[view.devices.rows[device.id] for device in each.devices] for each in request.everyone]
     devices = [device for own in members for device in own]
-    is_for_room = not is_blocked and wait.reason not in (Reason.HOLD_FULL, Reason.QUOTA_EXCEEDED)
+    is_for_room = not is_blocked and wait.reason not in NOT_FOR_NODES
     if is_for_room and any(device.awaits_machine for device in devices):
         wait = Wait(Reason.MACHINE_COMING, MACHINE_COMING, wait.exclusions)
     elif wait.reason in FOR_CAPACITY and any(view.kept_rooms.ids("device", device.id) for device in devices):
@@ -155,7 +155,7 @@ class Attendant:
         shared = (
             self.view.devices.where("shared_in", request.attachment.namespace) if request.attachment else ()
         )
-        outside = () if wait.reason in (Reason.HOLD_FULL, Reason.QUOTA_EXCEEDED) else map(_alone, demands)
+        outside = () if wait.reason in NOT_FOR_NODES else map(_alone, demands)
         return Vacancy(tuple(dict.fromkeys(outside)), frozenset(hold.node for hold in shared))
 
     def _may_have_volumes(self, request: Request) -> bool:

@@ -196,6 +196,8 @@ def check_nothing_is_left_to_do(world, plan):
     for snapshot in (plan.after, loading.load(world.cluster)):
         snapshot.class_refusals, snapshot.binds_strays = plan.after.class_refusals, plan.after.binds_strays
         snapshot.quota_answers = plan.after.quota_answers
+        # Room that could not be made for someone is looked for again only in a full pass.
+        snapshot.queue_alarms = plan.after.queue_alarms
         again = planner.decide(snapshot, world.clock.now, full=False)
         excuses = only_says_that_the_room_is_gone, only_adds_an_avoided_node, only_drops_a_spent_mark
         changes = [c for c in again.changes() if not any(excuse(snapshot, *c) for excuse in excuses)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from django.db.models import Exists, OuterRef, QuerySet
 
 from gpus.domain.phases import Phase
+from gpus.domain.reasons import NOT_FOR_NODES
 from gpus.domain.wording import gpus
 from gpus.models import GPUDevice
 from workers.models import MachinePool
@@ -26,7 +27,8 @@ class Holdup:
 def of_device(device: GPUDevice) -> list[Holdup]:
     """One for each pool of its class and cluster. None if it doesn't wait, or if a machine is coming."""
     waits_for_its_workload = device.phase == Phase.LOST and device.attachment and device.attachment.pod_uid
-    if device.phase not in WAITING or device.awaits_machine or waits_for_its_workload:
+    wants_a_node = device.phase in WAITING and device.reason not in NOT_FOR_NODES
+    if not wants_a_node or device.awaits_machine or waits_for_its_workload:
         return []
     pools = MachinePool.objects.filter(
         cluster=device.cluster_id, gpu_class=device.gpu_class_id, deleted_at=None
@@ -38,7 +40,7 @@ def capped_pools() -> QuerySet[MachinePool]:
     """The pools that a cap keeps from buying while a device of their class waits with no machine coming."""
     unserved = GPUDevice.objects.filter(
         cluster=OuterRef("cluster"), gpu_class=OuterRef("gpu_class"), phase__in=WAITING, awaits_machine=False
-    )
+    ).exclude(reason__in=NOT_FOR_NODES)
     return MachinePool.objects.filter(Exists(unserved), reason__in=CAPPED)
 
 

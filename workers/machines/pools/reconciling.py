@@ -19,7 +19,7 @@ from core.leases import Lease
 from gpus import models as ledger
 from gpus.allocation import devices, loading
 from gpus.domain.phases import Phase
-from gpus.domain.reasons import NOT_ENFORCED
+from gpus.domain.reasons import NOT_ENFORCED, NOT_FOR_NODES
 from gpus.inventory import maintenance
 from tenants import events, records
 from workers.machines import nodes
@@ -53,7 +53,9 @@ MESSAGES = {
 def run(cluster: Cluster, lease: Lease, clock: Clock) -> timedelta:
     started, pools = clock(), list(cluster.machine_pools.select_related("credential", "gpu_class"))
     waiting = ledger.GPUDevice.objects.filter(cluster=cluster, phase__in=[Phase.PENDING, Phase.LOST])
-    wanted_classes = set(waiting.values_list("gpu_class", flat=True).distinct())
+    wanted_classes = set(
+        waiting.exclude(reason__in=NOT_FOR_NODES).values_list("gpu_class", flat=True).distinct()
+    )
     wanted_classes |= (
         set(maintenance.holds_in_quarantine(cluster.pk).values_list("gpu_class", flat=True))
         if pools
