@@ -17,7 +17,7 @@ from clusters.objects import names
 from clusters.objects.facts import Pod, Runnable
 from core.compiled_queries import compiled
 from core.errors import Conflict
-from gpus.allocation import class_changes, entitlement, grants, ledger, quotas
+from gpus.allocation import class_changes, entitlement, grants, ledger, quota_lines, quotas
 from gpus.allocation.grants import Grant
 from gpus.domain import asks, firm_ends, groups, transitions
 from gpus.domain.ledger_rows import Device, on_demand_name
@@ -97,7 +97,7 @@ def _fits_quotas(
     lineage: list[Tenant], workload: Runnable, freed: list[GPUDevice], new: list[GPUDevice]
 ) -> bool:
     """False if they fit only by ending before a booking starts, which depends on when they do. Otherwise it refuses."""
-    lines = [*(quotas.line_of(device, -1) for device in freed), *map(quotas.line_of, new)]
+    lines = [*(quota_lines.line_of(device, -1) for device in freed), *map(quota_lines.line_of, new)]
     try:
         quotas.check(lineage, lines)
     except Conflict:

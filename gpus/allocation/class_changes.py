@@ -12,7 +12,7 @@ from clusters.models import ClassFallback, Cluster
 from clusters.objects import names
 from clusters.objects.facts import Pod, Runnable
 from core.errors import Refusal
-from gpus.allocation import entitlement, ledger, quotas
+from gpus.allocation import entitlement, ledger, quota_lines, quotas
 from gpus.domain import ledger_rows
 from gpus.domain.offers import Offer, refuse_if_deleted
 from gpus.domain.phases import DeviceType, Phase
@@ -106,7 +106,7 @@ class _Change(NamedTuple):
         )
 
     def lines(self) -> list[Line]:
-        old = quotas.line_of(self.device, -1)
+        old = quota_lines.line_of(self.device, -1)
         new = old._replace(
             gpu_class_id=self.gpu_class.pk, gpus=self.device.count, ends_at=self.ends_by or NEVER
         )

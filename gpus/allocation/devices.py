@@ -15,7 +15,7 @@ from clusters.models import Cluster
 from clusters.objects import names
 from core.errors import Conflict, Invalid
 from core.fields import refuse_past
-from gpus.allocation import attaching, entitlement, extensions, ledger, quotas
+from gpus.allocation import attaching, entitlement, extensions, ledger, quota_lines, quotas
 from gpus.domain import firm_ends, holds, offers, transitions
 from gpus.domain.node_health import Health
 from gpus.domain.phases import ANYWHERE, DeviceType, OnExpiry, Phase
@@ -76,7 +76,7 @@ def order(
             reason=wait.reason,
             message=wait.message,
         )
-        quotas.check(lineage, [quotas.line_of(device)])
+        quotas.check(lineage, [quota_lines.line_of(device)])
         records.create(device, actor=actor, message=f"Ordered {gpus(count, offer.name)} in {cluster}.")
         edit.touch(GPUDevice, [device.pk])
     return device
@@ -107,7 +107,7 @@ def _check_later_end(
     changed = replace(device.as_plain(), **changes)
     old, new = (firm_ends.of_device(each, ledger.clearing()) for each in (device.as_plain(), changed))
     if old and old < (new or NEVER):
-        quotas.check(lineage, [quotas.line_of(device)._replace(begins_at=old, ends_at=new or NEVER)])
+        quotas.check(lineage, [quota_lines.line_of(device)._replace(begins_at=old, ends_at=new or NEVER)])
         attr = "expires_at" if "expires_at" in changes else "on_expiry"
         extensions.refuse_if_booked(edit, device.cluster, [device.node], [changed], attr)
 

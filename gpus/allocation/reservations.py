@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from clusters.models import Cluster
 from core.errors import Conflict, Forbidden, Invalid
-from gpus.allocation import booking_terms, devices, entitlement, extensions, ledger, quotas
+from gpus.allocation import booking_terms, devices, entitlement, extensions, ledger, quota_lines, quotas
 from gpus.domain.phases import ReservationPhase
 from gpus.domain.reasons import NOT_ENFORCED, QUEUED, Reason
 from gpus.domain.reservations import holds_of
@@ -84,7 +84,9 @@ def create(
             GPUDevice(cluster=cluster, **asdict(replace(hold, reason=wait.reason, message=wait.message)))
             for hold in plain
         ]
-        quotas.check(lineage, list(map(quotas.line_of, holds)) or [quotas.line_of_booking(reservation)])
+        quotas.check(
+            lineage, list(map(quota_lines.line_of, holds)) or [quota_lines.line_of_booking(reservation)]
+        )
         when = f", from {moment(starts_at)} to {moment(ends_at)}" if starts_at and ends_at else ""
         wish = Wish(gpu_class.offer, nodes, gpus_per_node, same_fabric)
         records.create(reservation, actor=actor, message=f"Asked for {wish} in {cluster}{when}.")
@@ -175,7 +177,7 @@ def _check_new_end(
             "not_bookable", f"The hoster set the price of {reservation}, so ask them to extend it."
         )
     _for_sale(lineage, reservation.cluster, reservation.gpu_class)
-    added = quotas.line_of_booking(reservation)._replace(begins_at=reservation.ends_at, ends_at=ends_at)
+    added = quota_lines.line_of_booking(reservation)._replace(begins_at=reservation.ends_at, ends_at=ends_at)
     quotas.check(lineage, [added])
     holds = [replace(hold.as_plain(), expires_at=ends_at) for hold in reservation.devices.all()]
     nodes = [*reservation.booked_nodes, *(hold.node for hold in holds)]

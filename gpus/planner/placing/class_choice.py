@@ -2,17 +2,20 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from datetime import datetime
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from clusters.objects.quantities import CPU, MEMORY
+from gpus.domain import class_options
 from gpus.domain.ledger_rows import Device
+from gpus.domain.offers import Offer
 from gpus.domain.reasons import Wait
-from gpus.planner.placing import fit, requests
+from gpus.planner.placing import fit, requests, seating
 from gpus.planner.placing.fit import Demand
-from gpus.planner.placing.requests import Request
+from gpus.planner.placing.requests import Request, Team
 from gpus.planner.state.class_refusals import ClassRefusal, Switch
 from gpus.planner.state.plan import Plan
 from gpus.planner.state.rooms import Room, Rule
@@ -69,6 +72,33 @@ class Chooser:
             rooms, own = self.view.rooms().values(), _of_its_own(demand)
             self._could_ever_fit[demand] = any(_could_ever_take(room, own) for room in rooms)
         return self._could_ever_fit[demand]
+
+
+def for_team(view: Snapshot, team: Team, now: datetime) -> Iterator[list[Request]]:
+    """The members, largest first, in each class that the first could get. A class with shared holds comes first."""
+    members = [requests.as_it_is_now(view, member) for member in team.members]
+    members.sort(key=lambda member: -sum(device.count for device in member.devices))
+    variants = [requests.in_each_class(view, member) or [member] for member in members]
+    beside = list(filter(None, map(view.nodes.get, team.beside)))
+
+    def classes(request: Request) -> set[Offer]:
+        return set(requests.counts_of(view, request))
+
+    def is_allowed(offer: Offer) -> bool:
+        """By its selector, and by the class of the members that run already."""
+        workload = members[0].workload
+        is_selected = not workload or class_options.could_allow(workload.scheduling, offer.node_selector)
+        return is_selected and (not beside or any(map(offer.is_served_by, beside)))
+
+    def has_no_holds(request: Request) -> bool:
+        return not any(seating.holds_for(view, device, request.namespace, now) for device in request.devices)
+
+    allowed = [each for each in variants[0] if all(map(is_allowed, classes(each)))]
+    for first in sorted(allowed or members[:1], key=has_no_holds):
+        yield [
+            next((each for each in own if classes(each) == classes(first)), member)
+            for member, own in zip(members, variants, strict=True)
+        ]
 
 
 def switch_of(view: Snapshot, wanted: Device) -> Switch:

@@ -12,6 +12,9 @@ from gpus.planner.placing.requests import Request, Team
 from gpus.planner.state.rooms import Room
 from gpus.planner.state.snapshot import Snapshot
 
+# No label can have this value.
+_NOWHERE = "no fabric"
+
 
 def on(demand: Demand, label: str, fabric: str | None) -> Demand:
     return demand if fabric is None else replace(demand, fabric=(label, fabric))
@@ -33,8 +36,8 @@ class Fabrics:
             fabrics = self._beside or dict.fromkeys([*self._of_holds, *self._with_room_for(self.members)])
             yield from ((fabric, True) for fabric in fabrics)
             if not fabrics:
-                # No node is on this one, so nothing is placed, but the holds and the quota have their say.
-                yield "\0", True
+                # Nothing will be placed, but the holds and the quota have their say.
+                yield _NOWHERE, True
             return
         preferred = dict.fromkeys([*self._beside, *self._of_holds]) if self.matter and self._of_holds else {}
         yield from ((fabric, False) for fabric in preferred)
@@ -83,7 +86,7 @@ class Fabrics:
     def _of_holds(self) -> list[str]:
         """The one with the most room inside first."""
         first = self.members[0]
-        namespace = first.attachment.namespace if first.attachment else ""
+        namespace = first.namespace
         shared = seating.holds_for(self.view, first.devices[0], namespace, self.now)
         return self._commonest(
             (hold.node, seating.vacancy(self.view, hold)) for hold in shared if hold.is_placed

@@ -1,28 +1,24 @@
 """Serving a team, or a workload that may go inside a shared hold: all of it or none, the quota asked last."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from uuid import UUID
 
-from msgspec import structs
-
-from gpus.domain import class_options, firm_ends, offers
+from gpus.domain import firm_ends, offers
 from gpus.domain.offers import Offer
 from gpus.domain.phases import Phase
 from gpus.domain.reasons import Reason, Wait
 from gpus.domain.wording import gpus
-from gpus.planner.placing import demands, fabrics, requests, seating
+from gpus.planner.placing import charging, class_choice, demands, fabrics, requests, seating
 from gpus.planner.placing.fabrics import Fabrics
 from gpus.planner.placing.fit import Demand
 from gpus.planner.placing.queueing import Left
 from gpus.planner.placing.requests import Request, Team
 from gpus.planner.placing.siting import Outcome, Siting
-from gpus.planner.state import charges, occupancy
-from gpus.planner.state.charges import Answer, Charge
+from gpus.planner.state.charges import Charge
 
 CHARGING = Wait(Reason.QUEUED, "There is room for it, if the quota allows.")
-OVER_QUOTA = Wait(Reason.QUOTA_EXCEEDED, "The quota leaves no room for it.")
 # A VMI is seated before its launcher shows what it needs. The quota is asked once the ledger has it outside.
 LEAVING = Wait(Reason.QUEUED, "Its pod doesn't fit inside a shared hold, so it asks for GPUs on demand.")
 # In another class it might do better.
@@ -56,17 +52,13 @@ class Joint:
     def serve(self, lead: Request) -> Outcome | Left:
         team = lead.team or Team((lead,), "It needs")
         attempts: list[Attempt] = []
-        for members in self._in_each_class(team):
+        for members in class_choice.for_team(self.view, team, self.plan.now):
             attempt = self._try(team, members)
             if attempt.outcome != Outcome.WAITS:
                 return attempt.outcome
             attempts.append(attempt)
-            must_wait = attempt.wait and attempt.wait.reason == Reason.HOLD_FULL
-            if (
-                attempt.nodes
-                or must_wait
-                or not (attempt.is_hopeless or self.view.settings.falls_back_when_full)
-            ):
+            is_final = attempt.nodes or (attempt.wait and attempt.wait.reason == Reason.HOLD_FULL)
+            if is_final or not (attempt.is_hopeless or self.view.settings.falls_back_when_full):
                 break
         hopeful = (each for each in attempts if not each.is_hopeless)
         chosen = attempts[-1] if attempts[-1].nodes else next(hopeful, attempts[0])
@@ -78,43 +70,12 @@ class Joint:
             return Left(lead, CHARGING, [], awaits_quota=True)
         assert chosen.wait
         for member in lead.everyone:
-            self._leave_uncounted(member, team)
-        tried = (
-            []
-            if chosen.charge or chosen.wait == LEAVING
-            else [demand for each in attempts for demand in self._demands(each.outside)]
-        )
+            charging.leave_uncounted(self.plan, member, team)
+        stays_awake = chosen.charge or chosen.wait == LEAVING
+        tried = [] if stays_awake else [demand for each in attempts for demand in self._demands(each.outside)]
         is_only_for_room = not chosen.charge and chosen.wait.reason in _FOR_ROOM
         needs = self._demands(chosen.outside) if is_only_for_room else []
         return Left(lead, chosen.wait, list(dict.fromkeys(tried)), needs, is_joint=True)
-
-    def _in_each_class(self, team: Team) -> Iterator[list[Request]]:
-        """The members, largest first, in each class that the first could get. A class with shared holds comes first."""
-        view, now = self.view, self.plan.now
-        members = sorted(
-            map(self.siting.as_it_is_now, team.members), key=lambda m: -sum(d.count for d in m.devices)
-        )
-        variants = [requests.in_each_class(view, member) or [member] for member in members]
-
-        def classes(request: Request) -> list[Offer]:
-            return sorted(requests.counts_of(view, request), key=lambda offer: offer.name)
-
-        def has_no_holds(request: Request) -> bool:
-            namespace = request.attachment.namespace if request.attachment else ""
-            return not any(seating.holds_for(view, device, namespace, now) for device in request.devices)
-
-        wish = workload.scheduling if (workload := members[0].workload) else None
-        allowed = [
-            each
-            for each in variants[0]
-            if not wish
-            or all(class_options.could_allow(wish, offer.node_selector) for offer in classes(each))
-        ]
-        for first in sorted(allowed or [members[0]], key=has_no_holds):
-            yield [
-                next((each for each in own if classes(each) == classes(first)), member)
-                for member, own in zip(members, variants, strict=True)
-            ]
 
     def _try(self, team: Team, members: list[Request]) -> Attempt:
         choice = Fabrics(self.view, team, members, self.plan.now)
@@ -136,7 +97,7 @@ class Joint:
             if attempt.nodes:
                 return attempt
             failed = failed or attempt
-        return self._explained(team, members, failed or Attempt(outside=members), choice)
+        return self._explained(failed or Attempt(outside=members), choice)
 
     def _seat(self, member: Request, label: str, fabric: str | None) -> Outcome | None:
         view, now, demand = self.view, self.plan.now, None
@@ -163,12 +124,9 @@ class Joint:
         )
         if demand.fabric and for_both.fabric not in (None, demand.fabric):
             return None
-        if (node := self.siting.best(replace(for_both, fabric=for_both.fabric or demand.fabric), [])) in (
-            None,
-            hold.node,
-        ):
+        node = self.siting.best(replace(for_both, fabric=for_both.fabric or demand.fabric), [])
+        if node is None or node == hold.node:
             return None
-        assert node
         self.siting.assign(Request((hold,)), for_both, node)
         self.siting.assign(member, demand, node, {device.id: hold})
         return Outcome.MADE_ROOM
@@ -178,7 +136,7 @@ class Joint:
             return Attempt(wait=wait, outside=outside)
         if any(device.within_id for member in outside for device in member.devices):
             return Attempt(wait=LEAVING, outside=outside)
-        charge, answer = self._charge_for(outside)
+        charge, answer = charging.charge_for(self.plan, outside)
         if answer and answer.refusal:
             return Attempt(wait=answer.refusal, outside=outside, is_hopeless=answer.is_lasting)
         failure = None
@@ -212,71 +170,37 @@ class Joint:
         new = (self.view.offer(d) for each in outside for d in each.devices if d.phase == Phase.PENDING)
         return next((offers.deleted(offer) for offer in new if offer.deleted), None)
 
-    def _charge_for(self, outside: list[Request]) -> tuple[Charge | None, Answer | None]:
-        """What the quota must allow first, if anything, and what it has said to the like."""
-        view, now, parts = self.view, self.plan.now, []
-        for member in outside:
-            owner = member.attachment.claim_owner if member.attachment else ""
-            end = firm_ends.of_workload(member.workload, now, view.settings.clearing)
-            for wanted in member.devices:
-                row = view.devices.rows[wanted.id]
-                if row.provisional or row.gpu_class_id != wanted.gpu_class_id:
-                    parts.append(
-                        (
-                            row,
-                            structs.replace(wanted, ends_by=end),
-                            owner * bool(view.claims.ids("owner", owner)),
-                        )
-                    )
-        if not parts:
-            return None, None
-        if view.is_forecast:
-            uncounted = tuple(wanted for row, wanted, claim in parts if row.provisional and not claim)
-            return Charge(uncounted, None), Answer(None if view.headroom.allows(uncounted) else OVER_QUOTA)
-        charge = Charge(tuple(wanted for _, wanted, _ in parts), charges.ask_of(parts, now))
-        return charge, view.quota_answers.get(parts[0][0].tenant_id, {}).get(charge.ask)
-
     def _note_fabric(self, member: Request, fabric: str | None) -> None:
         reservation = self.view.reservations.get(member.devices[0].reservation_id)
         if reservation and reservation.same_fabric and fabric:
             self.plan.put(reservation, fabric=fabric)
 
-    def _explained(self, team: Team, members: list[Request], attempt: Attempt, choice: Fabrics) -> Attempt:
-        """A wait for room is put in words that speak of the whole team."""
+    def _explained(self, attempt: Attempt, choice: Fabrics) -> Attempt:
         wait, first = attempt.wait, attempt.outside[0]
         if wait is None:
             # Too few GPUs are free to be worth a trial, which leaves open whether something else is wrong too.
             found = self.siting.find(first, requests.demand_of(self.view, first, self.plan.now))
             wait = found if isinstance(found, Wait) else Wait(Reason.NO_CAPACITY, "")
-        if wait.reason in _FOR_ROOM and (len(members) > 1 or team.needs_one_fabric or not wait.message):
-            counts = sum(
-                (Counter(requests.counts_of(self.view, member)) for member in members), Counter[Offer]()
-            )
-            wanted = " and ".join(gpus(count, offer.name) for offer, count in counts.items())
-            needs = f"{team.title} {wanted}{' at once' * (len(members) > 1)}"
-            needs += " on one fast network" * team.needs_one_fabric
-            if not choice.could_ever_fit():
-                wait = Wait(
-                    Reason.NEVER_FITS,
-                    f"{needs}. That could never fit, even on empty nodes. Ask for less.",
-                    wait.exclusions,
-                )
-            elif wait.reason == Reason.NO_CAPACITY:
-                wait = wait._replace(
-                    message=f"{needs}. It goes ahead as soon as there is room for all of that."
-                )
-            else:
-                wait = wait._replace(message=f"{needs}. {wait.message}")
+        if wait.reason in _FOR_ROOM and (
+            len(choice.members) > 1 or choice.team.needs_one_fabric or not wait.message
+        ):
+            wait = _of_the_whole_team(wait, choice)
         return replace(attempt, wait=wait, is_hopeless=attempt.is_hopeless or wait.reason in _HOPELESS)
-
-    def _leave_uncounted(self, member: Request, team: Team) -> None:
-        """What waits for its group or for a hold takes no quota, and no room inside."""
-        is_provisional = team.group or seating.is_shared(self.view, member)
-        for device in self.siting.as_it_is_now(member).devices:
-            if device.within_id:
-                occupancy.unseat(self.plan, device)
-            elif is_provisional and device.phase == Phase.PENDING and not device.is_held:
-                self.plan.put(device, provisional=True, ends_by=None)
 
     def _demands(self, members: Sequence[Request]) -> list[Demand]:
         return [requests.demand_of(self.view, member, self.plan.now) for member in members]
+
+
+def _of_the_whole_team(wait: Wait, choice: Fabrics) -> Wait:
+    """One member's wait for room, in words that say what all of them need."""
+    counts = Counter[Offer]()
+    for member in choice.members:
+        counts.update(requests.counts_of(choice.view, member))
+    needs = f"{choice.team.title} " + " and ".join(gpus(count, offer.name) for offer, count in counts.items())
+    needs += " at once" * (len(choice.members) > 1) + " on one fast network" * choice.team.needs_one_fabric
+    if not choice.could_ever_fit():
+        said = "That could never fit, even on empty nodes. Ask for less."
+        return Wait(Reason.NEVER_FITS, f"{needs}. {said}", wait.exclusions)
+    is_plain = wait.reason == Reason.NO_CAPACITY
+    said = "It goes ahead as soon as there is room for all of that." if is_plain else wait.message
+    return wait._replace(message=f"{needs}. {said}")

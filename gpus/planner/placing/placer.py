@@ -67,7 +67,7 @@ class Placer:
         self._left: dict[Hashable, Left] = {}
 
     def serve(self, request: Request) -> Outcome:
-        request = self.siting.as_it_is_now(request)
+        request = requests.as_it_is_now(self.view, request)
         is_special = any(device.provisional or device.within_id for device in request.devices)
         if request.team or is_special or seating.is_shared(self.view, request):
             left = self._joint.serve(request)
@@ -105,7 +105,7 @@ class Placer:
 
     def move(self, request: Request) -> Outcome:
         """An order to move is tried once. A drain or a quarantine keeps trying."""
-        (asked,) = self.siting.as_it_is_now(request).devices
+        (asked,) = requests.as_it_is_now(self.view, request).devices
         target, device = asked.move_to, self.plan.put(asked, move_to="")
         request = replace(request, devices=(device,))
         is_idle = device.phase == Phase.BOUND and not (device.attachment_id or self.view.occupants(device))

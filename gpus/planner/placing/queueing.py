@@ -152,9 +152,7 @@ class Attendant:
             self._park(request, wait, need, topics, by_namespace=self._may_have_volumes(request))
 
     def _vacancy(self, request: Request, wait: Wait, demands: Sequence[Demand]) -> Vacancy:
-        shared = (
-            self.view.devices.where("shared_in", request.attachment.namespace) if request.attachment else ()
-        )
+        shared = self.view.devices.where("shared_in", request.namespace)
         outside = () if wait.reason in NOT_FOR_NODES else map(_alone, demands)
         return Vacancy(tuple(dict.fromkeys(outside)), frozenset(hold.node for hold in shared))
 

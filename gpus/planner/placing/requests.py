@@ -48,6 +48,10 @@ class Request:
     also_claims: tuple[UUID, ...] = ()
 
     @property
+    def namespace(self) -> str:
+        return self.attachment.namespace if self.attachment else ""
+
+    @property
     def members(self) -> tuple["Request", ...]:
         return self.team.members if self.team else (self,)
 
@@ -95,6 +99,10 @@ def waiting(view: Snapshot) -> tuple[list[Request], list[tuple[Request, Wait]]]:
         else:
             queue.append(request)
     return [*queue, *_moves(view)], blocked
+
+
+def as_it_is_now(view: Snapshot, request: Request) -> Request:
+    return replace(request, devices=tuple(view.devices.rows[device.id] for device in request.devices))
 
 
 def blocker(view: Snapshot, request: Request) -> Wait | None:
@@ -236,7 +244,7 @@ def _class_blocker(view: Snapshot, request: Request) -> Wait | None:
 
 
 def _is_shared(view: Snapshot, request: Request, device: Device) -> bool:
-    shared = view.devices.where("shared_in", request.attachment.namespace) if request.attachment else ()
+    shared = view.devices.where("shared_in", request.namespace)
     return any(hold.gpu_class_id == device.gpu_class_id for hold in shared)
 
 

@@ -36,7 +36,7 @@ def holds_for(view: Snapshot, device: Device, namespace: str, now: datetime) -> 
 
 def is_shared(view: Snapshot, request: Request) -> bool:
     """Whether its namespace has a shared hold or a reservation, of any class."""
-    namespace = request.attachment.namespace if request.attachment else ""
+    namespace = request.namespace
     has_any = view.devices.ids("shared_in", namespace) or view.reservations.ids("live_in", namespace)
     return bool(has_any) and not all(device.is_held for device in request.devices)
 
@@ -89,7 +89,7 @@ def fits(view: Snapshot, request: Request, demand: Demand, node: str, seats: Sea
 def refusal_to_overflow(view: Snapshot, outside: Iterable[Request], now: datetime) -> Wait | None:
     """Why these, which have no room inside, may not go on demand."""
     for request in outside:
-        namespace = request.attachment.namespace if request.attachment else ""
+        namespace = request.namespace
         for device in request.devices:
             shared = holds_for(view, device, namespace, now)
             if not all(hold.overflow for hold in shared):

@@ -1,7 +1,7 @@
 """Finding the node for one request, and putting it there."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from functools import partial
 from itertools import chain
@@ -64,9 +64,6 @@ class Siting:
         self._known = _Known()
         self._totals_before = plan.before.gpu_pod_requests
         self._kept_meanwhile: list[Earmark] = []
-
-    def as_it_is_now(self, request: Request) -> Request:
-        return replace(request, devices=tuple(self.view.devices.rows[d.id] for d in request.devices))
 
     def forget_failures(self) -> None:
         self._known = _Known(self._known.added)

@@ -8,7 +8,6 @@ from uuid import UUID
 
 from clusters.objects import facts, names
 from clusters.objects.facts import Facts, Instancetype, Node, Pod, Runnable, Vm, Vmi
-from clusters.objects.facts.groups import PodGroup
 from gpus.domain import groups, holds, instancetypes
 from gpus.domain.holds import Holds
 from gpus.domain.keys import held_vm_key, key_of, volume_claim_keys
@@ -27,13 +26,13 @@ from gpus.domain.offers import Offer
 from gpus.domain.phases import Phase
 from gpus.domain.reasons import Wait
 from gpus.domain.timelines import ALWAYS, NEVER
-from gpus.planner.state import earmarks
+from gpus.planner.state import earmarks, waking
 from gpus.planner.state.anti_affinities import AntiAffinities
 from gpus.planner.state.charges import Answer, Headroom
 from gpus.planner.state.class_refusals import ClassRefusal, Switch
 from gpus.planner.state.earmarks import Earmark
 from gpus.planner.state.ledger_tables import NAMES, LedgerTables, is_queued
-from gpus.planner.state.parking import STORAGE, Parking
+from gpus.planner.state.parking import Parking
 from gpus.planner.state.rooms import Room, Service, measure, new_room_table
 from gpus.planner.state.settings import HosterSettings
 from gpus.planner.state.table import Table
@@ -116,7 +115,7 @@ class Snapshot(LedgerTables):
 
     def see(self, seen: Facts) -> None:
         """Take in what the mirror says of an object."""
-        self._wake_for(seen)
+        waking.for_object(self.parking, seen)
         if isinstance(seen, Runnable) and names.DEVICES in seen.annotations:
             for name in holds.names_in(seen):
                 self._naming.setdefault((self.settings.tenant_of(seen.namespace), name), set()).add(
@@ -158,7 +157,7 @@ class Snapshot(LedgerTables):
             was, now = (set(earmarks.of(row, self.offers, self.settings.clearing)) for row in (old, record))
             for earmark in was ^ now:
                 self.set_earmark(earmark, earmark in now)
-            self._note_sharing(old, record)
+            waking.for_sharing(self.parking, self.devices, old, record)
             self._set_alarm(old, record)
 
     def set_earmark(self, earmark: Earmark, is_there: bool) -> None:
@@ -316,39 +315,6 @@ class Snapshot(LedgerTables):
             self.settings.clearing,
         )
 
-    def _wake_for(self, seen: Facts) -> None:
-        parking = self.parking
-        if isinstance(seen, Runnable):
-            parking.wake(seen.uid, groups.key_of(seen))
-            parking.wake_where("namespace", seen.namespace)
-        elif isinstance(seen, PodGroup):
-            parking.wake(seen.key)
-        elif isinstance(seen, facts.VolumeClaim):
-            parking.wake_where("namespace", seen.namespace)
-            parking.wake_watchers(STORAGE)
-        elif isinstance(seen, facts.CsiCapacity | facts.VolumeAttachment):
-            parking.wake_watchers(STORAGE)
-        elif isinstance(seen, facts.Volume):
-            parking.wake_users_of_volumes()
-        elif isinstance(seen, Instancetype) and seen.namespace:
-            parking.wake_where("namespace", seen.namespace)
-        else:
-            # Only a hoster changes these. KubeVirt's settings have a namespace, and hold for the whole cluster.
-            parking.wake_all()
-
-    def _note_sharing(self, old: Record | None, new: Record | None) -> None:
-        """Wakes a namespace's waiters when there may be room inside for them, or no more reason to wait for it."""
-        row = old or new
-        if isinstance(row, Reservation):
-            self.parking.wake_where("home", row.namespace)
-        elif isinstance(row, Device) and row.for_namespace:
-            if _as_offered(old) != _as_offered(new):
-                self.parking.wake_where("home", row.for_namespace)
-        elif isinstance(old, Device) and (hold := self.devices.get(old.within_id)):
-            stays = isinstance(new, Device) and new.within_id == hold.id
-            if not stays:
-                self.parking.wake_where("home", hold.for_namespace)
-
     def _set_alarm(self, old: Record | None, new: Record | None) -> None:
         if isinstance(old, KeptRoom) and new is None:
             self.queue_alarms[old.gpu_class_id] = ALWAYS
@@ -391,16 +357,6 @@ class Snapshot(LedgerTables):
             self.changed.add(row.key)
         elif isinstance(row, Claim):
             self.changed.add(row.owner)
-
-
-def _as_offered(hold: Record | None) -> Hashable:
-    return isinstance(hold, Device) and (
-        hold.is_placed,
-        hold.node,
-        hold.overflow,
-        hold.released_at,
-        hold.expires_at,
-    )
 
 
 _ALSO_COPIED = (

@@ -6,9 +6,10 @@ from clusters.objects import facts, names, reading
 from clusters.objects.facts.groups import POD_GROUPS, Marker
 from controlplane.sandbox import manifests
 from gpus.allocation import loading, quotas
+from gpus.inventory import cluster_changes
 from gpus.models import GPUDevice
 from tests import markers
-from tests.world import Refused, member, nodes_of, pod, vmi
+from tests.world import ACTOR, Refused, member, nodes_of, pod, vmi
 from workers.machines.pools.forecasting import Forecast
 
 ON_ONE_FABRIC = {names.SAME_FABRIC: "true"}
@@ -194,6 +195,22 @@ def test_a_missing_pod_group_is_waited_for_unless_the_cluster_has_no_such_kind(w
     world.see(markers.pod_group(POD_GROUPS[Marker.VOLCANO], "volcano", "acme", 1))
     world.settle()
     assert all(nodes_of(volcano))
+
+
+def test_all_members_and_their_replacements_get_one_class_of_a_shared_resource(world):
+    cluster_changes.update(world.cluster, {"class_fallback": "when_full"}, actor=ACTOR)
+    cheap, dear = (
+        world.gpu_class(name, resource_name="x.io/gpu", node_selector={"net": name}, price_per_gpu_hour=price)
+        for price, name in enumerate("cd")
+    )
+    fleet(world, dear, "cdd")
+    first, second = create(world, cheap, "train", 2)
+    world.settle()
+    world.finish(first, phase="Failed")
+
+    _, again = world.start(member("again", {cheap: 8}, "train", 2))
+
+    assert fabrics_of([first, second, again]) == ["d"] * 3
 
 
 def test_vms_start_together_too(world):
