@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from uuid import UUID
 
+from django.db import transaction
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
@@ -51,6 +52,7 @@ def _places_in(class_id: UUID) -> dict[UUID, int]:
     return found
 
 
+@transaction.atomic
 def promote(device: GPUDevice, *, actor: str) -> GPUDevice:
     """Moves it to the front, with what starts together with it. Room is then made for it at once."""
     with ledger.editing(device.cluster_id) as edit:

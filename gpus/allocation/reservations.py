@@ -115,6 +115,7 @@ def update(reservation: Reservation, values: dict[str, Any], *, actor: str, by_h
     return reservation
 
 
+@transaction.atomic
 def release(reservation: Reservation, *, actor: str, by_hoster: bool) -> None:
     """Ends it, or removes one that is over. A commitment's workloads are stopped, and any other's are left to end."""
     with ledger.editing(reservation.cluster_id) as edit:

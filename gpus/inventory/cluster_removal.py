@@ -42,7 +42,7 @@ def effect(cluster: Cluster) -> Effect:
     devices = GPUDevice.objects.filter(cluster=cluster).select_related("tenant", "gpu_class")
     return Effect(
         holds=devices.filter(type=DeviceType.HELD).order_by("tenant__name", "name"),
-        on_demand=devices.filter(type=DeviceType.ON_DEMAND),
+        on_demand=devices.filter(type=DeviceType.ON_DEMAND, within=None),
         reservations=Reservation.objects.filter(cluster=cluster, ended_at=None).select_related("tenant"),
         namespaces=cluster.namespaces.select_related("tenant").order_by("name"),
         nodes=Node.objects.filter(cluster=cluster),

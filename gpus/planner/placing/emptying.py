@@ -24,6 +24,8 @@ class Found(NamedTuple):
     nodes: dict[str, list[int]]
     # When they are free, if all that is in the way has a firm end.
     ready_at: datetime | None
+    # The last firm end that is in the way.
+    not_before: datetime
 
 
 class Outlook(NamedTuple):
@@ -32,6 +34,7 @@ class Outlook(NamedTuple):
     at: datetime
     missing: int
     is_firm: bool
+    not_before: datetime
 
 
 def missing(view: Snapshot, offer: Offer, nodes: Mapping[str, Sequence[int]]) -> int:
@@ -63,9 +66,8 @@ def soonest(view: Snapshot, left: Left, shunned: Collection[str], now: datetime)
         return None
     outlooks = [outlook for _, outlook in best.values()]
     ready_at = max(each.at for each in outlooks) if all(each.is_firm for each in outlooks) else None
-    return Found(
-        {name: list(load) for name, (load, _) in sorted(best.items())}, ready_at if ready_at != now else None
-    )
+    nodes = {name: list(load) for name, (load, _) in sorted(best.items())}
+    return Found(nodes, ready_at if ready_at != now else None, max(each.not_before for each in outlooks))
 
 
 def _keep_apart(left: Left) -> bool:
@@ -114,13 +116,14 @@ class _Node:
         free = self.room.units[self.offer.resource]
         for number in range(1, most + 1):
             short = left = max(0, taken + number * count - free)
-            at, is_firm = self.now, True
+            at, is_firm, not_before = self.now, True, self.now
             for end, is_sure, device in self._ends:
                 if left > 0 and self.view.offer(device).resource == self.offer.resource:
                     left, at, is_firm = left - device.count, end, is_firm and is_sure
+                    not_before = end if is_sure else not_before
             if left > 0:
                 return
-            yield Outlook(at, short, is_firm)
+            yield Outlook(at, short, is_firm, not_before)
 
     def would_take(self, demand: Demand, total: Load) -> bool:
         whole = replace(demand, counts={self.offer: total.units}, cpu=total.cpu, memory=total.memory)

@@ -71,9 +71,12 @@ def _follow(plan: Plan, kept: KeptRoom) -> None:
         view.queue_alarms[kept.gpu_class_id] = ALWAYS
 
 
+def _limit(plan: Plan, kept: KeptRoom) -> timedelta:
+    return plan.after.settings.patience * (1 << min(kept.moves, MOST_DOUBLINGS))
+
+
 def _is_stalled(plan: Plan, kept: KeptRoom) -> bool:
-    limit: timedelta = plan.after.settings.patience * 2 ** min(kept.moves, MOST_DOUBLINGS)
-    return plan.now >= max(kept.progress_at, kept.ready_at or ALWAYS) + limit
+    return plan.now >= kept.progress_at + _limit(plan, kept)
 
 
 def _oldest(plan: Plan, class_id: UUID) -> list[Device]:
@@ -118,23 +121,32 @@ def _share_out(plan: Plan, class_id: UUID, overdue: Sequence[Left]) -> None:
         room = _room_for(plan, left, had.get(left.request.devices[0].id), taken)
         if room and (not taken or len(taken) + len(room.nodes) <= budget):
             taken |= plan.put(room).nodes.keys()
-            if room.device_id not in had:
-                said = "It has waited long, so room is made for it."
-                plan.note(left.request.devices[0], "MakingRoom", said, f"On {', '.join(room.nodes)}.")
+            _note(plan, left, had.get(room.device_id), room)
+
+
+def _note(plan: Plan, left: Left, had: KeptRoom | None, room: KeptRoom) -> None:
+    device, where = left.request.devices[0], f"On {', '.join(room.nodes)}."
+    if had is None:
+        plan.note(device, "MakingRoom", "It has waited long, so room is made for it.", where)
+    elif had.nodes.keys() != room.nodes.keys():
+        plan.note(device, "RoomMoved", "Room is now made for it on other nodes.", where)
+
+
+def _elsewhere(plan: Plan, left: Left, stalled: KeptRoom, taken: Collection[str]) -> emptying.Found | None:
+    """Without the nodes that haven't emptied, unless that is sure to take longer than trying them again would."""
+    view, (offer,) = plan.after, left.needs[0].counts
+    stuck = (node for node, load in stalled.nodes.items() if emptying.missing(view, offer, {node: load}))
+    found = emptying.soonest(view, left, {*taken, *stuck}, plan.now)
+    return found if found and found.not_before <= plan.now + 2 * _limit(plan, stalled) else None
 
 
 def _room_for(plan: Plan, left: Left, had: KeptRoom | None, taken: Collection[str]) -> KeptRoom | None:
-    view, device = plan.after, left.request.devices[0]
-    is_stalled = had is not None and _is_stalled(plan, had)
-    if had and not is_stalled and had.nodes.keys().isdisjoint(taken):
+    view, device, (offer,) = plan.after, left.request.devices[0], left.needs[0].counts
+    if had and not _is_stalled(plan, had) and had.nodes.keys().isdisjoint(taken):
         return had
-    (offer,) = left.needs[0].counts
-    stuck = (
-        [n for n, load in had.nodes.items() if emptying.missing(view, offer, {n: load})]
-        if had and is_stalled
-        else []
-    )
-    found = emptying.soonest(view, left, {*taken, *stuck}, plan.now) if stuck else None
+    # What waits for a firm end isn't stuck. It only looks whether something sooner has come up.
+    is_stuck = had is not None and _is_stalled(plan, had) and (had.ready_at or ALWAYS) < plan.now
+    found = _elsewhere(plan, left, had, taken) if had and is_stuck else None
     if (found := found or emptying.soonest(view, left, taken, plan.now)) is None:
         return None
     return KeptRoom(
@@ -145,5 +157,5 @@ def _room_for(plan: Plan, left: Left, had: KeptRoom | None, taken: Collection[st
         ready_at=found.ready_at,
         missing=emptying.missing(view, offer, found.nodes),
         progress_at=plan.now,
-        moves=had.moves + is_stalled if had else 0,
+        moves=had.moves + is_stuck if had else 0,
     )

@@ -133,6 +133,32 @@ def test_an_earmark_that_makes_no_progress_moves(world, gpu):
     assert kept() == [{"n0": "n1", "n1": "n0"}[first]]
 
 
+def test_it_does_not_move_to_where_a_distant_firm_end_is_in_the_way(world, gpu):
+    fleet(world, gpu, 2)
+    fill(world, gpu, "n0", 1)
+    fill(world, gpu, "n1", 4, activeDeadlineSeconds=10**6)
+    world.order(gpu, 4)
+
+    for _ in range(4):
+        lose_patience(world)
+        assert kept() == ["n0"]
+
+
+def test_one_that_waits_for_a_distant_firm_end_moves_when_a_sooner_node_comes_up(world, gpu):
+    fleet(world, gpu, 2)
+    hold = world.hold(gpu, 1)
+    fill(world, gpu, "n0", 1)
+    fill(world, gpu, "n1", 4, activeDeadlineSeconds=10**6)
+    order = world.order(gpu, 4, "large")
+    lose_patience(world)
+    assert kept() == ["n1"]
+
+    world.release(hold)
+    lose_patience(world)
+
+    assert (kept(), world.told(order)[-1]) == (["n0"], "RoomMoved")
+
+
 @pytest.mark.parametrize(("nodes", "expected"), [(5, 1), (20, 2)])
 def test_at_most_a_tenth_of_the_nodes_is_kept_and_for_the_oldest(world, gpu, nodes, expected):
     fleet(world, gpu, nodes, gpus=2)
