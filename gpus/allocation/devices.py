@@ -27,6 +27,8 @@ from gpus.models import ForcedRelease, GPUClass, GPUDevice, Node
 from tenants import events, family, records
 from tenants.models import Tenant
 
+_VM_OR_NAMESPACE = "A hold is for one VM or for a namespace, not for both."
+
 
 @transaction.atomic
 def order(
@@ -47,7 +49,7 @@ def order(
     refuse_past(expires_at)
     _refuse_overflow_unless_shared(overflow, for_namespace)
     if for_vm and for_namespace:
-        raise Invalid("for_namespace", "A hold is for one VM or for a namespace, not for both.")
+        raise Invalid("for_namespace", _VM_OR_NAMESPACE)
     lineage = family.lock(tenant.pk)
     with ledger.editing(cluster.pk) as edit:
         current = entitlement.on_offer(lineage, cluster.pk, gpu_class)
@@ -84,20 +86,40 @@ def order(
 
 @transaction.atomic
 def update(device: GPUDevice, values: dict[str, Any], *, actor: str) -> GPUDevice:
-    """Only the expiry, what happens then, and a shared hold's overflow can change."""
+    """Only the expiry, what happens then, and how it is shared can change."""
     lineage = family.lock(device.tenant_id)
     with ledger.editing(device.cluster_id) as edit:
         device = _current(device)
-        fixed = ("name", "tenant", "cluster", "gpu_class", "count", "for_vm", "for_namespace")
+        fixed = ("name", "tenant", "cluster", "gpu_class", "count", "for_vm")
         if changes := records.differences(device, values, fixed=fixed):
             _refuse_unless_held(device)
             _refuse_if_reserved(device)
             refuse_past(changes.get("expires_at"))
-            _refuse_overflow_unless_shared(changes.get("overflow", True), device.for_namespace)
+            namespace = changes.get("for_namespace", device.for_namespace)
+            _refuse_overflow_unless_shared(changes.get("overflow", True), namespace)
+            if namespace != device.for_namespace:
+                _check_sharing(lineage, device, namespace)
+                changes |= {} if namespace or device.overflow else {"overflow": True}
             _check_later_end(edit, lineage, device, changes)
             records.update(device, changes, actor=actor)
             edit.touch(GPUDevice, [device.pk])
     return device
+
+
+def _check_sharing(lineage: list[Tenant], hold: GPUDevice, namespace: str) -> None:
+    if hold.for_vm:
+        raise Invalid("for_namespace", _VM_OR_NAMESPACE)
+    if hold.attachment_id or hold.occupied:
+        raise Conflict("in_use", f"Who shares {hold} can change only while nothing uses it.", "for_namespace")
+    if namespace:
+        refuse_foreign_namespace(hold.tenant, hold.cluster, namespace, "for_namespace")
+    else:
+        hold.gpu_class.offer.refuse_above_max_count(hold.count, "for_namespace")
+    # It may have covered what the VMs of its old namespace declare.
+    old = quota_lines.line_of(hold, -1)
+    quotas.check(
+        lineage, [old, old._replace(kind="shared" if namespace else "held", gpus=hold.count, owner=namespace)]
+    )
 
 
 def _check_later_end(

@@ -183,7 +183,7 @@ class Remove(Delete[Cluster]):
             "Its workloads go on, unguarded and no longer billed. "
             "Usage records stay, and incidents go with their proposed credits.",
             f"That releases {counted(going.holds.count(), 'held device')} and "
-            f"{counted(going.on_demand.filter(within=None).count(), 'on-demand device')}, deletes "
+            f"{counted(going.on_demand.count(), 'on-demand device')}, deletes "
             f"{counted(going.namespaces.count(), 'namespace assignment')}, and forgets "
             f"{counted(going.nodes.count(), 'node')}. The namespaces themselves stay in the cluster.",
             defaulting and f"Left without a default cluster: {defaulting}.",

@@ -3,7 +3,6 @@ from uuid import UUID
 
 from django import forms
 from django.core.validators import RegexValidator
-from django.db import transaction
 from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import redirect
@@ -68,6 +67,13 @@ def _worded_expiry(found: fields.Fields) -> fields.Fields:
     return found
 
 
+def _worded_sharing(found: fields.Fields) -> fields.Fields:
+    namespace = found["for_namespace"]
+    namespace.label = "Shared with"
+    namespace.help_text = "A namespace. Any workload there that asks for the class runs inside."
+    return found
+
+
 class Order(Add[GPUDevice]):
     label = "Order a device"
     asks = (
@@ -90,15 +96,11 @@ class Order(Add[GPUDevice]):
         ]
 
     def fields(self) -> fields.Fields:
-        found = _worded_expiry(super().fields())
+        found = _worded_sharing(_worded_expiry(super().fields()))
         cluster = found["cluster"]
         assert isinstance(cluster, forms.ModelChoiceField)
         cluster.required, cluster.empty_label = False, "The tenant's default"
         found["count"].initial = 1
-        found["for_namespace"].label = "Shared with"
-        found[
-            "for_namespace"
-        ].help_text = "A namespace. Any workload there that asks for the class runs inside."
         found["for_vm"].validators.append(VM_NAME)
         return found
 
@@ -126,13 +128,16 @@ class SetExpiry(Edit[GPUDevice]):
         return devices.update(self.row, values, actor=self.actor)
 
 
-class SetOverflow(Edit[GPUDevice]):
-    verb, label = "overflow", "Set overflow"
-    asks = ("overflow",)
+class Share(Edit[GPUDevice]):
+    verb, label = "share", "Set sharing"
+    asks = ("for_namespace", "overflow")
     for_members = True
 
     def is_offered(self) -> bool:
-        return is_own_hold(self.row) and bool(self.row.for_namespace)
+        return is_own_hold(self.row) and not self.row.for_vm
+
+    def fields(self) -> fields.Fields:
+        return _worded_sharing(super().fields())
 
     def perform(self, values: Values) -> GPUDevice:
         return devices.update(self.row, values, actor=self.actor)
@@ -154,7 +159,6 @@ class Promote(Action[GPUDevice]):
             "Nodes are left to empty for it at once. Nothing is stopped, and those behind it may wait longer.",
         ]
 
-    @transaction.atomic
     def perform(self, values: Values) -> HttpResponseBase:
         queue.promote(self.row, actor=self.actor)
         Outcome("Moved to the front.").tell(self.request)
@@ -344,7 +348,7 @@ class Devices(Page[GPUDevice]):
     )
     search_fields = ("name", "tenant__name", "for_vm", "attachment__name", "for_namespace", "group")
     fleet_search_fields = ("node",)
-    verbs = (Order, Promote, Move, Hold, SetExpiry, SetOverflow, Release, ReleaseByForce)
+    verbs = (Order, Promote, Move, Hold, SetExpiry, Share, Release, ReleaseByForce)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[GPUDevice]:
         node = Node.objects.filter(cluster=OuterRef("cluster"), name=OuterRef("node"))

@@ -33,23 +33,19 @@ def for_object(parking: Parking, seen: Facts) -> None:
 
 def for_sharing(parking: Parking, devices: Table[Device], old: Record | None, new: Record | None) -> None:
     """Wakes a namespace's waiters when there may be room inside for them, or no more reason to wait for it."""
-    row = old or new
-    if isinstance(row, Reservation):
+    if isinstance(row := old or new, Reservation):
         parking.wake_where("home", row.namespace)
-    elif isinstance(row, Device) and row.for_namespace:
-        if _as_offered(old) != _as_offered(new):
-            parking.wake_where("home", row.for_namespace)
+    elif (was := _as_offered(old)) != (now := _as_offered(new)):
+        for namespace, *_ in filter(None, (was, now)):
+            parking.wake_where("home", namespace)
     elif isinstance(old, Device) and (hold := devices.get(old.within_id)):
         stays = isinstance(new, Device) and new.within_id == hold.id
         if not stays:
             parking.wake_where("home", hold.for_namespace)
 
 
-def _as_offered(hold: Record | None) -> Hashable:
-    return isinstance(hold, Device) and (
-        hold.is_placed,
-        hold.node,
-        hold.overflow,
-        hold.released_at,
-        hold.expires_at,
-    )
+def _as_offered(row: Record | None) -> tuple[Hashable, ...]:
+    """Empty unless it is a shared hold."""
+    if not (isinstance(row, Device) and row.for_namespace):
+        return ()
+    return row.for_namespace, row.is_placed, row.node, row.overflow, row.released_at, row.expires_at

@@ -172,7 +172,7 @@ def test_a_shared_hold_is_ordered_and_edited(fleet, member):
     hold = GPUDevice.objects.get()
     assert (hold.for_namespace, hold.overflow, hold.on_expiry) == ("acme", False, "stop")
 
-    submit(member, url_of(hold, "overflow"), overflow="on")
+    submit(member, url_of(hold, "share"), overflow="on")
     submit(member, url_of(hold, "edit"), on_expiry="wait")
     assert GPUDevice.objects.values_list("overflow", "on_expiry").get() == (True, "wait")
 

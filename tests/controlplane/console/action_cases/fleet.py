@@ -24,7 +24,7 @@ def cases(rows):
         (GPUDevice, "move"): ({"node": "spare"}, "asked to move it"),
         (GPUDevice, "hold"): ({}, "It is now held"),
         (GPUDevice, "edit"): ({"expires_at": "2099-01-01T10:00"}, "Changed expires at to 2099-01-01 10:00"),
-        (GPUDevice, "overflow"): ({"overflow": []}, "Only a shared hold"),
+        (GPUDevice, "share"): ({"overflow": []}, "Only a shared hold"),
         (GPUDevice, "promote"): ({}, "has no place in a queue"),
         (Reservation, "add"): (
             {"tenant": tenant, "name": "more", "gpu_class": gpu_class, "namespace": "acme-space"}

@@ -107,6 +107,24 @@ def test_a_waiting_workload_goes_inside_a_hold_that_is_placed_later(world, gpu):
     assert (nodes_of(waiting), world.on_demand()[0].within.name) == (["n1"], "team")
 
 
+def test_an_idle_hold_can_be_shared_without_giving_up_its_node(world, gpu):
+    world.node("n1", gpu, 8)
+    hold = world.hold(gpu, 8, "team")
+    waiting = start(world, "job", {gpu: 3})
+
+    devices.update(hold, {"for_namespace": "acme", "overflow": False}, actor=ACTOR)
+    world.settle()
+
+    assert usage.open_records() == [("team", "", 5), ("team", "Pod/acme/job", 3)]
+    with pytest.raises(Refusal, match="only while nothing uses it"):
+        devices.update(hold, {"for_namespace": ""}, actor=ACTOR)
+    world.finish(waiting)
+    world.run_pass()
+    devices.update(hold, {"for_namespace": ""}, actor=ACTOR)
+    assert nodes_of(start(world, "naming", hold)) == ["n1"]
+    assert set(usage.totals_over_time(hold.pk)) == {8}
+
+
 def test_the_held_class_beats_a_cheaper_one_of_the_same_resource(world):
     cheap, dear = (
         world.gpu_class(
