@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import islice
 
 from django.db.models import F, Model, Q, QuerySet
 from django.utils import timezone
@@ -13,7 +14,7 @@ from controlplane import rollups
 from controlplane.console import fleet_map
 from controlplane.console.widgets import span, url, url_of
 from gpus.domain.node_health import Quarantine
-from gpus.domain.phases import Phase, WorkloadPhase
+from gpus.domain.phases import Phase, ReservationPhase, WorkloadPhase
 from gpus.domain.wording import gpus
 from gpus.inventory import availability, waiting
 from gpus.models import Attachment, ClassStatus, GPUClass, GPUDevice, Node, Quota, Reservation, Workload
@@ -23,6 +24,9 @@ from workers.terms import NODE_GONE, MachinePhase
 
 LONG_WAIT = timedelta(minutes=5)
 MOST = 4
+MOST_BOOKINGS = 500
+# As a multiple of a booking's length.
+FAR_AHEAD = 100
 STUCK_AFTER_ERRORS = 3
 DEGRADED = (
     "Its node has a hardware fault. Running work may be affected, and an idle hold moves when there is room."
@@ -56,6 +60,7 @@ def of_fleet(statuses: list[ClassStatus]) -> Iterator[Item]:
     for status, condition in availability.troubles(statuses):
         subject, href = f"{status.gpu_class} in {status.cluster}", url_of(status.gpu_class)
         yield Item(GPUClass, "warn", condition["type"], subject, condition["message"], "Open class", href)
+    yield from of_idle_bookings()
     over = rollups.read(rollups.OverQuota)
     for excess in over.worst:
         said = f"Has {gpus(excess.used, excess.gpu_class)} against a quota of {excess.limit}."
@@ -99,6 +104,30 @@ def of_reservations(reservations: QuerySet[Reservation]) -> Iterator[Item]:
     if len(soonest) > MOST:
         href = url(Reservation, phase="At risk")
         yield Item(Reservation, "bad", "At risk", "More reservations", "", "Show all", href)
+
+
+def of_idle_bookings() -> Iterator[Item]:
+    """Short bookings far ahead, whose GPUs take no open-ended work until then."""
+    booked = Reservation.objects.filter(phase=ReservationPhase.BOOKED, negotiated=False)
+    now = timezone.now()
+    distant = (
+        booked.filter(starts_at__gt=now + timedelta(days=1)).select_related("tenant").order_by("-starts_at")
+    )
+    windows = ((each, *each.as_plain().window) for each in distant[:MOST_BOOKINGS])
+    for each, start, end in islice((w for w in windows if w[1] - now > FAR_AHEAD * (w[2] - w[1])), MOST):
+        said = (
+            f"It pays for {span((end - start).total_seconds())}, and keeps {gpus(each.gpus)} from open-ended work "
+            f"for {span((start - now).total_seconds())} before that."
+        )
+        yield Item(
+            Reservation,
+            "warn",
+            "Booked far ahead",
+            f"{each.tenant}/{each}",
+            said,
+            "Open reservation",
+            url_of(each),
+        )
 
 
 def of_devices(devices: QuerySet[GPUDevice]) -> Iterator[Item]:

@@ -122,7 +122,7 @@ def _subject(waiter: Waiter, first: GPUDevice) -> str:
 
 
 def _kept(room: KeptRoom | None) -> str | None:
-    if room is None:
+    if room is None or not room.nodes:
         return None
     outlook = (
         f"free by {moment(room.ready_at)}"

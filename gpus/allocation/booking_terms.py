@@ -17,12 +17,24 @@ from tenants.models import Tenant
 
 # A slot that starts now is a little in the past by the time that someone books it.
 LATE = timedelta(minutes=5)
+A_MOMENT = timedelta(seconds=10)
 # Even a hoster's dates must leave room for arithmetic.
 FURTHEST = timedelta(days=3660)
 
 
 def horizon(*, by_hoster: bool) -> timedelta:
     return FURTHEST if by_hoster else timedelta(days=settings.GPUPLANE_RESERVATION_HORIZON_DAYS)
+
+
+def furthest_start(length: timedelta, *, by_hoster: bool) -> timedelta:
+    """Its GPUs take no open-ended work from the moment it is booked, so a short one may have to be near."""
+    ahead, factor = horizon(by_hoster=by_hoster), settings.GPUPLANE_RESERVATION_LEAD_FACTOR
+    return length * factor if factor and not by_hoster and length < ahead / factor else ahead
+
+
+def not_long_ago(starts_at: datetime) -> datetime:
+    """Otherwise its cost would include time that is never supplied."""
+    return starts_at if (now := timezone.now()) - starts_at < A_MOMENT else now
 
 
 def refuse_bad_window(starts_at: datetime, ends_at: datetime, *, by_hoster: bool) -> None:
@@ -36,6 +48,11 @@ def refuse_bad_window(starts_at: datetime, ends_at: datetime, *, by_hoster: bool
     if starts_at - now > (ahead := horizon(by_hoster=by_hoster)):
         raise Invalid("starts_at", f"A reservation can start at most {counted(ahead.days, 'day')} from now.")
     refuse_bad_length(ends_at - max(starts_at, now), "ends_at", by_hoster=by_hoster)
+    if starts_at - now > furthest_start(ends_at - starts_at, by_hoster=by_hoster):
+        factor = settings.GPUPLANE_RESERVATION_LEAD_FACTOR
+        raise Invalid(
+            "starts_at", f"A reservation can start at most {factor} times its length from now. Book later."
+        )
 
 
 def refuse_bad_length(length: timedelta, attr: str, *, by_hoster: bool) -> None:

@@ -152,10 +152,16 @@ def check(lineage: list[Tenant], changes: list[Line]) -> None:
         if passed := caps.passed(changes, at):
             quota, used, wanted = passed
             whose = f"The quota of {lineage[0] if quota.tenant_id == lineage[0].pk else 'a parent tenant'}"
+            # When a sibling's booking starts is none of the tenant's business.
+            later = (
+                f" or booked at {moment(at)}"
+                if caps.subtrees[quota.tenant_id] == {lineage[0].pk}
+                else " or booked"
+            )
             raise Conflict(
                 Reason.QUOTA_EXCEEDED.code,
                 f"{whose} for {quota.gpu_class or 'all classes'} is {gpus(quota.limit)}: "
-                f"{used} used{f' or booked at {moment(at)}' * (at > now)}, and "
+                f"{used} used{later * (at > now)}, and "
                 f"{wanted - used} more{_of_classes(quota, changes)} asked for. Release some, or ask for more.",
             )
 

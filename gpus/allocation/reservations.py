@@ -49,6 +49,7 @@ def create(
     if ends_at:
         starts_at = starts_at or timezone.now()
         booking_terms.refuse_bad_window(starts_at, ends_at, by_hoster=by_hoster)
+        starts_at = booking_terms.not_long_ago(starts_at)
     elif starts_at or price_per_gpu_hour is not None:
         raise Invalid(
             "ends_at", f"A reservation with a {'start' if starts_at else 'price'} needs an end.", "required"
@@ -109,6 +110,8 @@ def update(reservation: Reservation, values: dict[str, Any], *, actor: str, by_h
         if "ends_at" in changes:
             _check_new_end(edit, lineage, reservation, changes["ends_at"], by_hoster)
         records.update(reservation, changes, actor=actor)
+        if "ends_at" in changes and reservation.reason == Reason.HOLD_ENDING:
+            edit.change(reservation, reason="", message="")
         edit.touch(Reservation, [reservation.pk])
         for hold in reservation.devices.all():
             edit.change(hold, **of_holds)

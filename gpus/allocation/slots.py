@@ -1,5 +1,6 @@
 """When a reservation could start, going by the last pass."""
 
+from contextlib import suppress
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import NamedTuple
@@ -7,11 +8,13 @@ from typing import NamedTuple
 from django.utils import timezone
 
 from clusters.models import Cluster
+from gpus import planner
 from gpus.allocation import booking_terms, entitlement, loading, quotas
 from gpus.domain import offers
 from gpus.domain.quota_arithmetic import Line
 from gpus.domain.timelines import ALWAYS, NEVER
-from gpus.models import GPUClass
+from gpus.models import GPUClass, Reservation
+from gpus.planner.observing.attachments import Blind
 from gpus.planner.placing import timetable
 from gpus.planner.placing.timetable import Wish
 from tenants import family
@@ -57,7 +60,7 @@ def search(
                 lineage, Line("shared", tenant.pk, each.pk, offer.id, nodes * gpus_per_node)
             )
         view, now = loading.load(each), timezone.now()
-        latest = now + booking_terms.horizon(by_hoster=by_hoster)
+        latest = now + booking_terms.furthest_start(length, by_hoster=by_hoster)
         if (not_before or now) > latest or timetable.obstacle(view, wish):
             continue
         start = timetable.earliest(view, wish, length, max(now, not_before or now), now, allowed)
@@ -66,6 +69,18 @@ def search(
                 Slot(each, start, start + length, booking_terms.cost(nodes * gpus_per_node, length, price))
             )
     return sorted(found, key=lambda slot: (slot.starts_at, slot.cluster.name))
+
+
+def outlook(asked: Reservation) -> Reservation:
+    """For a dry run: as a pass would leave it now. Call it in the transaction that made it."""
+    view = loading.load(asked.cluster)
+    view.is_forecast = True
+    with suppress(Blind):
+        view = planner.decide(view, timezone.now()).after
+    answered = view.reservations.get(asked.pk)
+    for field in ("phase", "reason", "message", "earliest_start") if answered else ():
+        setattr(asked, field, getattr(answered, field))
+    return asked
 
 
 def _clusters_of(tenant: Tenant | None) -> list[Cluster]:

@@ -58,9 +58,7 @@ class ReservationSerializer(RowSerializer):
             raise Forbidden("permission_denied", "Only the hoster can name a price.", "price_per_gpu_hour")
         cluster = default_cluster.choose(tenant, values.pop("cluster", None))
         made = reservations.create(tenant, cluster, **values, actor=self.caller.actor, by_hoster=by_hoster)
-        if self.context.get("dry_run"):
-            made.message = "It would be accepted. The slot search says when its nodes are free."
-        return made
+        return slots.outlook(made) if self.context.get("dry_run") else made
 
     def update(self, reservation: Reservation, values: dict[str, Any]) -> Reservation:
         return reservations.update(

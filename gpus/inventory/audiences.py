@@ -101,6 +101,13 @@ def warnings_for(gpu_class: GPUClass) -> list[str]:
             "What is held or ordered stays, usable and billed, until it is released.",
         ),
         (
+            "reservation",
+            _names(
+                gpu_class.reservations.filter(outside, ended_at=None).order_by("name"), "tenant__name", "name"
+            ),
+            "It runs its course, but can't be extended.",
+        ),
+        (
             "workload",
             _names(devices.filter(type=DeviceType.ON_DEMAND), "attachment__namespace", "attachment__name"),
             "What runs or waits goes on, but can't start in this class again.",

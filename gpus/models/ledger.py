@@ -143,7 +143,7 @@ class GPUDevice(LedgerRow):
     reservation = models.ForeignKey(
         "gpus.Reservation", models.DO_NOTHING, null=True, editable=False, related_name="devices"
     )
-    # A commitment's price, on its holds.
+    # A commitment's price, on its holds and on what outstays them.
     price_per_gpu_hour = price_field(verbose_name="price per GPU-hour", null=True, editable=False)
     occupied = models.PositiveIntegerField(
         default=0, db_default=0, editable=False, help_text="How many of a shared hold's GPUs workloads have."
@@ -197,11 +197,11 @@ class KeptRoom(LedgerRow):
     # One of the request's devices. A pass drops the row once that no longer waits.
     device_id = models.UUIDField()
     gpu_class = models.ForeignKey(GPUClass, models.CASCADE, related_name="+")
-    # By node: the GPUs, CPU and memory that are kept.
+    # By node: the GPUs, CPU and memory that are kept. Empty while only its turn is.
     nodes = models.JSONField()
     # When they are all free, if all that is in the way has a firm end.
     ready_at = models.DateTimeField(null=True)
-    # The fewest GPUs that have been missing, and since when.
+    # The fewest GPUs that have been missing, and since when. For a replacement, the failed member's GPUs.
     missing = models.PositiveIntegerField()
     progress_at = models.DateTimeField()
     moves = models.PositiveIntegerField(default=0)

@@ -39,6 +39,7 @@ STEPS = (
     claims.keep_in_step,
     lost_capacity.recover,
     lost_capacity.lose,
+    lost_capacity.lose_unusable,
     replacements.give_up,
     occupancy.follow,
     # What to do about it.

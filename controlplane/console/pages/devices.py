@@ -57,6 +57,7 @@ def is_own_hold(device: GPUDevice) -> bool:
 def _worded_expiry(found: fields.Fields) -> fields.Fields:
     choice = found["on_expiry"]
     assert isinstance(choice, forms.ChoiceField)
+    choice.required = False
     choice.choices = [
         (OnExpiry.WAIT.value, "Wait for its workloads to end"),
         (OnExpiry.STOP.value, "Stop its workloads"),
@@ -65,6 +66,12 @@ def _worded_expiry(found: fields.Fields) -> fields.Fields:
         "Stopping makes the expiry a firm end, so the hold can use GPUs that are booked for later."
     )
     return found
+
+
+def _given(values: Values) -> Values:
+    """An unticked overflow means nothing for a hold that isn't shared."""
+    is_said = {"on_expiry": values.get("on_expiry"), "overflow": values.get("for_namespace")}
+    return {field: value for field, value in values.items() if is_said.get(field, True)}
 
 
 def _worded_sharing(found: fields.Fields) -> fields.Fields:
@@ -106,7 +113,7 @@ class Order(Add[GPUDevice]):
 
     def perform(self, values: Values) -> Outcome:
         cluster = default_cluster.choose(values["tenant"], values.pop("cluster"))
-        device = devices.order(cluster=cluster, actor=self.actor, **values)
+        device = devices.order(cluster=cluster, actor=self.actor, **_given(values))
         return Outcome("Ordered.", device.message, row=device)
 
 
@@ -125,7 +132,7 @@ class SetExpiry(Edit[GPUDevice]):
         return _worded_expiry(super().fields())
 
     def perform(self, values: Values) -> GPUDevice:
-        return devices.update(self.row, values, actor=self.actor)
+        return devices.update(self.row, _given(values), actor=self.actor)
 
 
 class Share(Edit[GPUDevice]):

@@ -1,6 +1,7 @@
 """Reservations' pages. Their forms are in `booking` and `reservation_changes`."""
 
 from collections.abc import Callable
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -40,6 +41,11 @@ def _price(reservation: Reservation) -> str:
     return widgets.price(reservation.price_per_gpu_hour) if reservation.ends_at else "The tenant's usual"
 
 
+def _end_of(row: Reservation) -> datetime | None:
+    was_cut_short = row.released_at and row.ended_at and row.ended_at > (row.starts_at or row.created_at)
+    return row.ended_at if was_cut_short else row.ends_at
+
+
 def _cost(reservation: Reservation) -> str:
     cost = booking_terms.cost_of(reservation)
     return "" if cost is None else widgets.cost(cost)
@@ -70,8 +76,8 @@ class Reservations(Page[Reservation]):
         GPU_CLASS,
         Column("Nodes \N{MULTIPLICATION SIGN} GPUs", sharing_panels.size_of, "nodes"),
         Column("Starts (UTC)", lambda row: widgets.stamp_cell(row.starts_at), "starts_at"),
-        Column("Ends (UTC)", lambda row: widgets.stamp_cell(row.ends_at) or "When released", "ends_at"),
-        Column("Cost", _cost),
+        Column("Ends (UTC)", lambda row: widgets.stamp_cell(_end_of(row)) or "When released", "ends_at"),
+        Column("Window's cost", _cost),
     )
     details = (
         Column("Per GPU-hour", _price),

@@ -49,10 +49,11 @@ def track(plan: Plan, attachment: Attachment) -> None:
             return
         attachment = starts.take_pod(plan, attachment, pod)
 
+    is_going = not is_live or bool(subject and subject.terminating)
+    if is_going and not any(part.succeeded for part in parts):
+        replacements.note_failure(plan, attachment, has_ended=not is_live)
     if not is_live:
         last = max(parts, key=lambda part: part.ended_at or plan.now)
-        if not any(part.succeeded for part in parts):
-            replacements.keep_room(plan, attachment)
         for hold in endings.end(plan, attachment, "ended", last.ended_at, last.estimated):
             if any(pod.node == hold.node and rejections.blames_the_node(pod) for pod in pods):
                 rejected_pods.move_if_idle(plan, hold)

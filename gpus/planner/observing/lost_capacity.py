@@ -6,12 +6,14 @@ from gpus.domain import transitions
 from gpus.domain.ledger_rows import Device
 from gpus.domain.phases import Phase
 from gpus.domain.reasons import Reason
+from gpus.planner.state import usability
 from gpus.planner.state.plan import Plan
 
 MESSAGES = {
     Reason.NODE_DELETED: "Its node was removed.",
     Reason.NODE_NOT_READY: "Its node is down.",
     Reason.GPUS_MISSING: "Its node has too few working GPUs left for it.",
+    Reason.NODE_UNAVAILABLE: "Its node can take no workload now.",
 }
 
 
@@ -41,6 +43,16 @@ def lose(plan: Plan) -> None:
         plan.put(state, short_since=since)
         if plan.now >= (deadline := since + view.settings.lost_grace):
             _shed(plan, name, deadline)
+
+
+def lose_unusable(plan: Plan) -> None:
+    """A reservation is billed only while it is supplied, so its idle hold doesn't stay where nothing could start."""
+    view = plan.after
+    for reservation_id in list(view.devices.keys("reservation")):
+        for hold in view.devices.where("reservation", reservation_id):
+            is_idle = hold.is_placed and not view.occupants(hold)
+            if is_idle and (usability.is_closed_to(view, hold) or usability.is_crowded_out(view, hold)):
+                lose_device(plan, hold, Reason.NODE_UNAVAILABLE)
 
 
 def stop_clocks(plan: Plan) -> None:

@@ -34,7 +34,7 @@ def _is_in_use(plan: Plan, hold: Device) -> bool:
 def _hand_back(plan: Plan, hold: Device, at: datetime) -> None:
     """A commitment ends on time whatever is inside it, even if no pass was there to see that."""
     occupancy.put_out(
-        plan, hold, "Its reservation has ended. It is being stopped, and is billed on demand until then.", at
+        plan, hold, "Its reservation has ended. It is being stopped, and is billed until then.", at
     )
     plan.apply(transitions.end(transitions.unbilled_since(hold, at), plan.when(at)))
     plan.note(hold, "Deleted", "Its reservation has ended.")

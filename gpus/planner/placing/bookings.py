@@ -34,11 +34,10 @@ def keep(plan: Plan) -> None:
         else:
             plan.put(booking, failing_nodes=_failing(plan, booking, suspects))
     for booking in sorted(rows.where("phase", ReservationPhase.BOOKED), key=lambda row: (row.window, row.id)):
-        booking = _replace_failing(plan, booking)
+        booking = _change_fabric(plan, _replace_failing(plan, booking))
+        _tell_risk(plan, booking)
         if not booking.failing_nodes and booking.window[0] <= plan.now:
             _start(plan, booking)
-        else:
-            _tell_risk(plan, booking)
 
 
 def answer(plan: Plan) -> bool:
@@ -148,6 +147,19 @@ def _replace_failing(plan: Plan, booking: Reservation) -> Reservation:
         booked_nodes=[moves.get(node, node) for node in booking.booked_nodes],
         failing_nodes=[node for node in booking.failing_nodes if node not in moves],
     )
+
+
+def _change_fabric(plan: Plan, booking: Reservation) -> Reservation:
+    """Rather than miss its start. Its tenant asked for one fabric, not for a certain one."""
+    view, is_due = plan.after, booking.window[0] <= plan.now
+    if not (is_due and booking.failing_nodes and booking.fabric) or _is_halted(plan, booking):
+        return booking
+    wish = Wish.of(view, booking)._replace(fabric="")
+    if not (rooms := timetable.choose(view, wish, booking.window, plan.now)):
+        return booking
+    nodes = [room.node.name for room in rooms]
+    plan.note(booking, "Moved", "Its nodes can't supply it, so it has others.", f"To {', '.join(nodes)}.")
+    return plan.put(booking, booked_nodes=nodes, failing_nodes=[], fabric=wish.offer.fabric_of(rooms[0].node))
 
 
 def _tell_risk(plan: Plan, booking: Reservation) -> None:

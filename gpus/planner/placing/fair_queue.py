@@ -5,6 +5,8 @@ from collections.abc import Collection, Hashable, Sequence
 from datetime import timedelta
 from uuid import UUID
 
+from msgspec.structs import replace
+
 from gpus.domain.ledger_rows import Device, KeptRoom, derived_id
 from gpus.domain.timelines import ALWAYS, NEVER
 from gpus.planner.placing import emptying, order
@@ -18,6 +20,8 @@ MOST_CALLED = 32
 SHARE_OF_NODES = 0.1
 # A kept room waits twice as long for progress after each move, up to this many times.
 MOST_DOUBLINGS = 8
+# After this many stalls it lets go of its nodes between tries, or one endless pod could keep a class idle.
+STALLS_BEFORE_A_REST = 3
 
 
 def call(plan: Plan) -> set[UUID]:
@@ -65,7 +69,7 @@ def _follow(plan: Plan, kept: KeptRoom) -> None:
     if not (_is_wanted(plan, kept) and offer and all(room and offer.name in room.free for room in rooms)):
         plan.drop(kept)
         view.parking.wake(kept.device_id)
-    elif (missing := emptying.missing(view, offer, kept.nodes)) < kept.missing:
+    elif kept.nodes and (missing := emptying.missing(view, offer, kept.nodes)) < kept.missing:
         plan.put(kept, missing=missing, progress_at=plan.now)
     elif _is_stalled(plan, kept):
         view.queue_alarms[kept.gpu_class_id] = ALWAYS
@@ -76,6 +80,7 @@ def _limit(plan: Plan, kept: KeptRoom) -> timedelta:
 
 
 def _is_stalled(plan: Plan, kept: KeptRoom) -> bool:
+    """A room without nodes is resting, which lasts as long as its next try."""
     return plan.now >= kept.progress_at + _limit(plan, kept)
 
 
@@ -115,20 +120,28 @@ def _share_out(plan: Plan, class_id: UUID, overdue: Sequence[Left]) -> None:
         * sum(count for room, count in view.room_table().samples("tally_key") if name in room.tallies)
     )
     taken: set[str] = set()
-    for left in overdue:
+    resting: set[UUID] = set()
+    for left in (each for each in overdue if each.request.devices[0].tenant_id not in resting):
         if len(view.kept_rooms.ids("of_class", class_id)) >= MOST_KEPT or (taken and len(taken) >= budget):
             return
         room = _room_for(plan, left, had.get(left.request.devices[0].id), taken)
         if room and (not taken or len(taken) + len(room.nodes) <= budget):
             taken |= plan.put(room).nodes.keys()
+            resting |= set() if room.nodes else {left.request.devices[0].tenant_id}
             _note(plan, left, had.get(room.device_id), room)
 
 
 def _note(plan: Plan, left: Left, had: KeptRoom | None, room: KeptRoom) -> None:
     device, where = left.request.devices[0], f"On {', '.join(room.nodes)}."
-    if had is None:
+    if had and had.nodes and not room.nodes:
+        plan.note(
+            device,
+            "RoomGivenUp",
+            "The nodes that were kept for it don't empty, so others may use them for a while.",
+        )
+    elif room.nodes and not (had and had.nodes):
         plan.note(device, "MakingRoom", "It has waited long, so room is made for it.", where)
-    elif had.nodes.keys() != room.nodes.keys():
+    elif had and had.nodes.keys() != room.nodes.keys():
         plan.note(device, "RoomMoved", "Room is now made for it on other nodes.", where)
 
 
@@ -144,9 +157,14 @@ def _room_for(plan: Plan, left: Left, had: KeptRoom | None, taken: Collection[st
     view, device, (offer,) = plan.after, left.request.devices[0], left.needs[0].counts
     if had and not _is_stalled(plan, had) and had.nodes.keys().isdisjoint(taken):
         return had
-    # What waits for a firm end isn't stuck. It only looks whether something sooner has come up.
-    is_stuck = had is not None and _is_stalled(plan, had) and (had.ready_at or ALWAYS) < plan.now
-    found = _elsewhere(plan, left, had, taken) if had and is_stuck else None
+    has_stalled = bool(had and had.nodes and _is_stalled(plan, had))
+    found = None
+    if had and has_stalled:
+        is_nearly_there = had.ready_at and plan.now < had.ready_at <= plan.now + _limit(plan, had)
+        if had.moves >= STALLS_BEFORE_A_REST and not is_nearly_there:
+            return replace(had, nodes={}, ready_at=None, progress_at=plan.now, moves=had.moves + 1)
+        # What waits for a firm end isn't stuck. It only looks whether something sooner has come up.
+        found = _elsewhere(plan, left, had, taken) if (had.ready_at or ALWAYS) < plan.now else None
     if (found := found or emptying.soonest(view, left, taken, plan.now)) is None:
         return None
     return KeptRoom(
@@ -157,5 +175,5 @@ def _room_for(plan: Plan, left: Left, had: KeptRoom | None, taken: Collection[st
         ready_at=found.ready_at,
         missing=emptying.missing(view, offer, found.nodes),
         progress_at=plan.now,
-        moves=had.moves + is_stuck if had else 0,
+        moves=had.moves + has_stalled if had else 0,
     )

@@ -82,11 +82,11 @@ def _of_group(view: Snapshot, key: str, waiting: list[Request], now: datetime) -
         raise asks.invalid(f"{names.SAME_FABRIC}: the class {offer.name} has no fast networks to keep it on.")
     missing = size - roll.settled
     if missing <= 0 or any(not (each.group and each.group.is_leader) for each in roll.started):
-        return list(_one_by_one(view, team, missing))
+        return list(_one_by_one(view, team))
     if len(waiting) >= missing:
         return [_lead(view, replace(team, members=team.members[:missing], extras=team.members[missing:]))]
     if _is_lonely_leader(roll, now):
-        return list(_one_by_one(view, team, 0))
+        return list(_one_by_one(view, team))
     present, ready = roll.settled + len(roll.unstarted), roll.settled + len(waiting)
     has = f"Its group {name} has {min(present, size)} of its {size} members"
     if present > ready:
@@ -108,12 +108,16 @@ def _is_lonely_leader(roll: Roll, now: datetime) -> bool:
     return bool(only.group and only.group.is_leader) and now >= (only.created_at or now) + LEADER_WAIT
 
 
-def _one_by_one(view: Snapshot, team: Team, missing: int) -> Iterator[Request]:
-    """In a group that runs. As many as it is short of are replacements."""
-    kept = tuple(room.device_id for room in view.kept_rooms.where("group", team.group))
-    for position, member in enumerate(team.members):
-        if position < missing:
-            member = replace(member, is_replacement=True, also_claims=kept)
+def _one_by_one(view: Snapshot, team: Team) -> Iterator[Request]:
+    """In a group that runs. One that is no larger than a member that failed is its replacement."""
+    failed = sorted(view.kept_rooms.where("group", team.group), key=lambda room: room.missing)
+    for member in team.members:
+        size = max(device.count for device in member.devices)
+        if large_enough := [room for room in failed if room.missing >= size]:
+            failed.remove(large_enough[0])
+            member = replace(
+                member, is_replacement=True, also_claims=tuple(room.device_id for room in large_enough)
+            )
         yield replace(member, team=replace(team, members=(member,), title="It needs", group=""))
 
 

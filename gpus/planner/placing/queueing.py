@@ -64,10 +64,11 @@ def tell(plan: Plan, request: Request, wait: Wait, *, is_blocked: bool = False) 
     view = plan.after
     members = [[view.devices.rows[device.id] for device in each.devices] for each in request.everyone]
     devices = [device for own in members for device in own]
+    kept = (room for device in devices for room in view.kept_rooms.where("device", device.id))
     is_for_room = not is_blocked and wait.reason not in NOT_FOR_NODES
     if is_for_room and any(device.awaits_machine for device in devices):
         wait = Wait(Reason.MACHINE_COMING, MACHINE_COMING, wait.exclusions)
-    elif wait.reason in FOR_CAPACITY and any(view.kept_rooms.ids("device", device.id) for device in devices):
+    elif wait.reason in FOR_CAPACITY and any(room.nodes for room in kept):
         wait = Wait(Reason.MAKING_ROOM, f"{wait.message} {MAKING_ROOM}", wait.exclusions)
     group = request.team.group if request.team else None
     for member, own in zip(request.everyone, members, strict=True):

@@ -19,6 +19,7 @@ from gpus.planner.placing.requests import Request
 from gpus.planner.state.earmarks import URGENT
 from gpus.planner.state.snapshot import Snapshot
 
+_OFF = "With overflow off, it runs only inside its namespace's holds."
 # For each on-demand device, by its id, the hold that it goes inside.
 Seats = dict[UUID, Device]
 
@@ -93,14 +94,11 @@ def refusal_to_overflow(view: Snapshot, outside: Iterable[Request], now: datetim
         for device in request.devices:
             shared = holds_for(view, device, namespace, now)
             if not all(hold.overflow for hold in shared):
-                return Wait(Reason.HOLD_FULL, f"{_why_not_inside(view, device, shared, now)} {_WAITS}")
+                return Wait(Reason.HOLD_FULL, f"{_OFF} {_why_not_inside(view, device, shared, now)}")
             if booking := next(_closed_bookings(view, device, namespace), None):
                 when = f"starts at {moment(booking.starts_at)}" if booking.starts_at else "has no nodes yet"
-                return Wait(Reason.HOLD_FULL, f"The reservation {booking.name} {when}. {_WAITS}")
+                return Wait(Reason.HOLD_FULL, f"{_OFF} The reservation {booking.name} {when}.")
     return None
-
-
-_WAITS = "With overflow off, it waits for room inside."
 
 
 def _closed_bookings(view: Snapshot, device: Device, namespace: str) -> Iterator[Reservation]:
@@ -116,13 +114,13 @@ def _closed_bookings(view: Snapshot, device: Device, namespace: str) -> Iterator
 def _why_not_inside(view: Snapshot, device: Device, shared: list[Device], now: datetime) -> str:
     wanted = gpus(device.count, view.offer(device).name)
     if all(hold.count < device.count for hold in shared):
-        return f"It needs {wanted} on one node, and none of its namespace's holds is that large."
+        return f"It needs {wanted} on one node, and none of them is that large. Ask for less."
     if not any(hold.is_placed for hold in shared):
-        return "Its namespace's holds have no nodes now."
+        return "They have no nodes now."
     if all(firm_ends.is_stopping(hold, view.settings.clearing, now) for hold in shared):
-        return "Its namespace's reservation is ending, and takes no more workloads."
+        return "Their reservation is ending, and takes no more workloads."
     if open_to(view, device, shared[0].for_namespace, now):
         return (
             f"A hold has {wanted} left, but its node doesn't suit it, or lacks CPU, memory or something else."
         )
-    return f"None of its namespace's holds has {wanted} left."
+    return f"None of them has {wanted} left."

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from msgspec import structs
@@ -14,7 +14,7 @@ from clusters.objects.facts import Pod
 from gpus.domain import firm_ends, transitions
 from gpus.domain.ledger_rows import Device
 from gpus.domain.node_health import OF_THE_COUNT, Quarantine
-from gpus.domain.phases import Phase
+from gpus.domain.phases import OnExpiry, Phase
 from gpus.domain.reasons import Wait
 from gpus.planner.placing import fit, packing
 from gpus.planner.placing.fit import Demand
@@ -25,6 +25,9 @@ from gpus.planner.state import occupancy
 from gpus.planner.state.earmarks import URGENT, Earmark, Purpose
 from gpus.planner.state.plan import Plan
 from gpus.planner.state.rooms import Rule
+
+# A VMI that was put out of a reservation can come back with a new pod.
+_AFRESH: dict[str, Any] = {"on_expiry": OnExpiry.WAIT, "price_per_gpu_hour": None}
 
 
 class Outcome(IntEnum):
@@ -176,6 +179,7 @@ class Siting:
             node,
             anchors=self.view.volume_claims_of(pod) if pod else device.anchors,
             within_id=within_id,
+            **({} if device.is_held else _AFRESH),
             ends_by=firm_ends.of_workload(pod, plan.now, self.view.settings.clearing)
             if is_on_its_own
             else None,

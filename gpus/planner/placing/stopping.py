@@ -30,10 +30,14 @@ def stop_due(plan: Plan) -> None:
 
 
 def _is_due(plan: Plan, device: Device, pod: Pod, end: datetime) -> bool:
-    """A pod's own deadline is its kubelet's to enforce, unless it began late and someone counts on the GPUs."""
+    """A pod's own deadline is its kubelet's to enforce, unless a booking or its tenant's quota counts on it."""
     view, clearing = plan.after, plan.after.settings.clearing
     if firm_ends.is_stopping(device, clearing, plan.now):
         return True
-    starts = (earmark.begins_at for earmark in view.earmarks.where("node", device.node) if earmark.ends_at)
-    is_in_the_way = any(start and start < plan.now + clearing for start in starts)
-    return is_in_the_way and plan.now >= end - firm_ends.grace_of(pod, clearing)
+    starts = [
+        each.begins_at for each in view.earmarks.where("node", device.node) if each.begins_at and each.ends_at
+    ]
+    own = view.reservations.where("live_for", device.tenant_id)
+    starts += [each.starts_at for each in own if each.starts_at]
+    is_urgent = any(start < plan.now + clearing for start in starts)
+    return bool(starts) and plan.now >= (end - firm_ends.grace_of(pod, clearing) if is_urgent else end)

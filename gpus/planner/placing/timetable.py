@@ -13,7 +13,7 @@ from gpus.domain.phases import ReservationPhase
 from gpus.domain.reasons import NOT_ENFORCED, Reason, Wait
 from gpus.domain.timelines import ALWAYS, NEVER, Load, Span, Window
 from gpus.domain.wording import gpus
-from gpus.planner.state import earmarks
+from gpus.planner.state import earmarks, usability
 from gpus.planner.state.earmarks import Earmark, Purpose
 from gpus.planner.state.rooms import Room
 from gpus.planner.state.snapshot import Snapshot
@@ -144,14 +144,16 @@ def _has_room(view: Snapshot, wish: Wish, room: Room, window: Window, now: datet
 
 def _openings(view: Snapshot, wish: Wish, room: Room, kept: Sequence[Earmark], now: datetime) -> list[Window]:
     departures = [each for each in room.departures if each.at > now]
-    if wish.booking_id:
-        kept = tuple(e for e in kept if e.purpose in _BINDING and e.claimant_id != wish.booking_id)
-        # What has overstayed is being stopped. That is no ground for a new promise, nor yet for giving up an old one.
-        departures += [d._replace(at=now + view.settings.clearing) for d in room.departures if d.at <= now]
     resource, need = wish.offer.resource, wish.offer.set_aside(wish.gpus_per_node)
+    left = room.left(resource)
+    if booking := view.reservations.get(wish.booking_id):
+        kept = tuple(e for e in kept if e.purpose in _BINDING and e.claimant_id != booking.id)
+        # What has overstayed is being stopped. That is no ground for a new promise, nor yet for giving up an old one.
+        departures += [d._replace(at=now + max(_SECOND, now - d.at)) for d in room.departures if d.at <= now]
+        left = left.plus(usability.leeway(view, room, booking.tenant_id, need))
     if not (kept or departures):
-        return [(ALWAYS, NEVER)] if room.left(resource).covers(need) else []
-    return timelines.openings(earmarks.spans(kept, departures, resource), room.left(resource), need)
+        return [(ALWAYS, NEVER)] if left.covers(need) else []
+    return timelines.openings(earmarks.spans(kept, departures, resource), left, need)
 
 
 def _parts(wish: Wish, rooms: Iterable[Room]) -> Collection[list[Room]]:

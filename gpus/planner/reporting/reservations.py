@@ -2,10 +2,12 @@
 
 from datetime import timedelta
 
+from core.wording import counted
 from gpus.domain.ledger_rows import Device, Reservation
 from gpus.domain.phases import Phase, ReservationPhase
 from gpus.domain.reasons import Reason
 from gpus.domain.wording import moment
+from gpus.planner.state import usability
 from gpus.planner.state.plan import Plan
 
 # How long before its workloads are stopped.
@@ -36,7 +38,7 @@ def _end(plan: Plan, row: Reservation) -> None:
         ended_at=ended_at,
         at_risk=False,
         reason=reason,
-        message="It has ended.",
+        message="Its nodes have been given back.",
     )
     plan.note(row, "Ended", "It has ended, and has no nodes any more.")
 
@@ -48,9 +50,8 @@ def _follow(plan: Plan, row: Reservation, holds: list[Device]) -> None:
     reason, message = "", ""
     if failing:
         reason = Reason.NODE_UNAVAILABLE
-        message = (
-            f"{len(failing)} of its {row.nodes} nodes can't be used, and no other is free to take its place."
-        )
+        has = f"{row.nodes - len(failing)} of its {counted(row.nodes, 'node')}"
+        message = f"It can start workloads on {has}, and no other node is free to stand in."
     if bool(failing) != row.at_risk:
         news = (
             ("AtRisk", message, f"On {', '.join(failing)}.")
@@ -70,8 +71,11 @@ def _follow(plan: Plan, row: Reservation, holds: list[Device]) -> None:
 
 
 def _is_unusable(plan: Plan, hold: Device) -> bool:
-    """An idle hold that is still on a draining node has had nowhere to go."""
-    return not hold.is_placed or bool(not hold.occupied and plan.after.node_state(hold.node).draining_since)
+    """On a draining node it moves, or is Lost, as soon as its workloads have been evicted."""
+    view = plan.after
+    return not hold.is_placed or (
+        usability.is_closed_to(view, hold) and not view.node_state(hold.node).draining_since
+    )
 
 
 def _warn(plan: Plan, row: Reservation) -> None:

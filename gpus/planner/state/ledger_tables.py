@@ -84,6 +84,7 @@ class LedgerTables:
         self.forced_releases: Table[ForcedRelease] = Table(pod=lambda release: release.pod_uid)
         self.reservations: Table[Reservation] = Table(
             phase=lambda reservation: str(reservation.phase),
+            live_for=lambda reservation: not reservation.ended_at and reservation.tenant_id,
             live_in=lambda reservation: not reservation.ended_at and reservation.namespace,
         )
         self.kept_rooms: Table[KeptRoom] = Table(

@@ -53,9 +53,12 @@ def unseat_waiting(plan: Plan, hold: Device) -> None:
 
 
 def put_out(plan: Plan, hold: Device, why: str, at: datetime | None = None) -> None:
-    """The hold leaves its node. Pods that are still there are stopped, and billed on demand until then."""
+    """The hold leaves its node. Pods that are still there are stopped, and billed at its price until then."""
     unseat_waiting(plan, hold)
     for occupant in plan.after.occupants(hold):
         outside = plan.apply(transitions.leave(occupant, plan.when(at)))
         end = at or plan.now + plan.after.settings.clearing
-        plan.note(plan.settle(outside, at, on_expiry=OnExpiry.STOP, ends_by=end), "PutOut", why)
+        plan.settle(
+            outside, at, on_expiry=OnExpiry.STOP, ends_by=end, price_per_gpu_hour=hold.price_per_gpu_hour
+        )
+        plan.note(outside, "PutOut", why)

@@ -71,7 +71,8 @@ def size_of(view: Snapshot, key: str, roll: Roll) -> int | None:
             return None
     name = groups.name_in(key)
     if len(sizes) > 1:
-        raise asks.invalid(f"The members of its group {name} disagree on its size: {listed(sizes)}.")
+        said = f"The members of its group {name} disagree on its size: {listed(sizes)}."
+        raise asks.invalid(f"{said} To resize a group, give it a new name.")
     if (size := max(sizes, default=1)) > groups.MAX_SIZE:
         raise asks.invalid(f"Its group {name} has a size of {size}, and the most is {groups.MAX_SIZE}.")
     return size

@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 
+from controlplane.console import attention
 from tests.api import answer, changing_nothing, client_of, detail, refusal
 from tests.world import member
 
@@ -113,6 +114,40 @@ def test_bad_input_is_refused_by_name_and_takes_nothing(acme, asked, change, att
 @pytest.mark.parametrize("hours", ["soon", "0", "-1", "nan", "1e30", "9000"])
 def test_the_slot_search_names_a_bad_length(acme, hours):
     assert refusal(acme.get("reservations/slots", **SIZE, hours=hours))[::2] == (400, "hours")
+
+
+def test_a_dry_run_gives_the_answer_of_a_pass(acme, asked):
+    acme.read("me")
+    with changing_nothing():
+        runs = [
+            answer(acme.request("POST", "reservations", asked(nodes=n), query={"dry_run": "true"}))
+            for n in (2, 3)
+        ]
+
+    assert [(each["phase"], each["reason"]) for each in runs] == [("Booked", ""), ("Rejected", "NeverFits")]
+
+
+def test_a_hoster_can_keep_short_bookings_from_being_far_ahead(acme, asked, settings):
+    settings.GPUPLANE_RESERVATION_LEAD_FACTOR = 10
+
+    assert "10 times its length" in detail(acme.post("reservations", **asked(24, 26)))
+    assert acme.read("reservations/slots", **SIZE, hours=2, not_before=asked()["starts_at"]) == {
+        "results": []
+    }
+    assert acme.create("reservations", **asked(24, 27))["phase"] == "Pending"
+
+
+def test_the_overview_lists_a_short_booking_far_ahead(world, acme, asked):
+    for name, hours in (("near", (48, 50)), ("far", (2400, 2401))):
+        book(world, acme, asked(*hours, name=name))
+
+    assert [item.subject for item in attention.of_fleet([]) if item.label == "Booked far ahead"] == [
+        "acme/far"
+    ]
+
+
+def test_the_cost_leaves_out_a_start_that_is_minutes_past(acme, asked):
+    assert acme.create("reservations", **asked(-0.05, 1))["cost"] == "32.00"
 
 
 def test_only_a_hoster_cancels_or_shortens_a_commitment(world, acme, hoster, asked):

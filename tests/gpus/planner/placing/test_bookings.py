@@ -242,7 +242,7 @@ class TestItsCourse:
 
         assert (world.fresh(booking).phase, UsageRecord.objects.count()) == ("Ended", 0)
 
-    def test_a_pod_that_outstays_it_pays_on_demand_and_the_next_booking_waits_and_is_told(
+    def test_a_pod_that_outstays_it_pays_its_price_and_the_next_booking_waits_and_is_told(
         self, world, gpu, globex
     ):
         fleet(world, gpu, "a")
@@ -259,7 +259,7 @@ class TestItsCourse:
             True,
         )
         overstay = UsageRecord.objects.get(ended_at=None)
-        assert (overstay.started_at, overstay.price_per_gpu_hour) == (first.ends_at, 3)
+        assert (overstay.started_at, overstay.price_per_gpu_hour) == (first.ends_at, 2)
 
         world.wait(30)
         world.remove(stuck)
@@ -276,6 +276,26 @@ class TestItsCourse:
         assert world.api.stops == {}
         at(world, booking.starts_at, -119)
         assert 1 <= world.api.stops["late"] < 119
+
+    def test_so_is_one_whose_end_its_tenants_quota_counted_on(self, world, gpu):
+        fleet(world, gpu, "aa")
+        world.quota(8)
+        booking = world.reserve(gpu, 1, hours=(1, 2))
+        elsewhere = {"nodeSelector": {"kubernetes.io/hostname": "a1"}, "terminationGracePeriodSeconds": 9999}
+        start(world, gpu, "late", activeDeadlineSeconds=60, **elsewhere)
+
+        at(world, booking.created_at, 186)
+
+        assert world.api.stops == {"late": 1}
+
+    def test_a_pod_that_is_a_moment_late_alarms_nobody(self, world, gpu):
+        fleet(world, gpu, "a")
+        booking = world.reserve(gpu, 1, hours=(1, 2))
+        start(world, gpu, "late", activeDeadlineSeconds=3500)
+
+        at(world, booking.starts_at, -60)
+
+        assert (world.fresh(booking).at_risk, list(world.api.stops)) == (False, ["late"])
 
     def test_a_hosters_cancellation_stops_its_workloads_and_its_bill(self, world, gpu):
         fleet(world, gpu, "aa")
@@ -346,6 +366,51 @@ class TestFailingNodes:
         world.run_pass()
 
         assert world.fresh(booking).at_risk == is_at_risk
+
+    def test_rather_than_miss_its_start_it_takes_another_fabric_whole(self, world, gpu):
+        nodes = fleet(world, gpu, "aabbb")
+        booking = world.reserve(gpu, 2, hours=(1, 2), same_fabric=True)
+        self.fail(world, nodes["a0"], "down")
+        assert world.fresh(booking).at_risk
+
+        at(world, booking.starts_at)
+
+        assert (held_nodes(booking), world.told(booking)[-4:-1]) == (
+            ["b2", "b3"],
+            ["Moved", "NoLongerAtRisk", "Started"],
+        )
+
+    def test_a_running_one_is_at_risk_on_a_cordoned_node_and_not_billed_there_once_idle(self, world, gpu):
+        nodes = fleet(world, gpu, "a")
+        running = world.reserve(gpu, 1, hours=(0, 2))
+        inside = start(world, gpu, "inside", 1)
+        self.fail(world, nodes["a0"], "cordoned")
+        assert (world.fresh(running).at_risk, len(usage.open_records())) == (True, 2)
+
+        world.finish(inside)
+        world.run_pass()
+        assert (world.fresh(running).at_risk, usage.open_records()) == (True, [])
+
+        world.see(nodes["a0"])
+        world.run_pass()
+        assert (world.fresh(running).at_risk, held_nodes(running)) == (False, ["a0"])
+
+    @pytest.mark.parametrize("hours", [(0, 2), (1, 2)])
+    @pytest.mark.parametrize(
+        ("namespace", "cpu", "is_at_risk"),
+        [("globex", "63", True), ("globex", "1", False), ("acme", "63", False)],
+    )
+    def test_only_anothers_pod_that_takes_most_of_its_cpu_fails_it(
+        self, world, globex, hours, namespace, cpu, is_at_risk
+    ):
+        gpu = world.gpu_class(cpu_per_gpu="8")
+        world.node("n1", gpu, 8, cpu=64)
+        reservation = world.reserve(gpu, 1, hours=hours)
+
+        world.bind(pod("hog", {}, namespace, cpu=cpu), "n1")
+        world.run_pass()
+
+        assert world.fresh(reservation).at_risk == is_at_risk
 
     def test_on_a_node_that_shrinks_the_younger_booking_gives_way(self, world, gpu):
         nodes = fleet(world, gpu, "a")

@@ -133,6 +133,23 @@ def test_an_earmark_that_makes_no_progress_moves(world, gpu):
     assert kept() == [{"n0": "n1", "n1": "n0"}[first]]
 
 
+@pytest.mark.parametrize("options", [{}, {"activeDeadlineSeconds": 10**7}])
+def test_a_request_behind_an_endless_pod_lets_go_of_the_class_between_tries(world, gpu, options):
+    fleet(world, gpu, 2)
+    fill(world, gpu, "n0", 1, **options)
+    everything = world.reserve(gpu, 2, 4)
+    seen = []
+    for _ in range(34):
+        lose_patience(world)
+        seen.append((world.fresh(everything).reason, world.status(gpu).free))
+
+    assert [state for state, _ in itertools.groupby(seen)] == [
+        ("MakingRoom", 0),
+        ("NoCapacity", 7),
+        ("MakingRoom", 0),
+    ]
+
+
 def test_it_does_not_move_to_where_a_distant_firm_end_is_in_the_way(world, gpu):
     fleet(world, gpu, 2)
     fill(world, gpu, "n0", 1)

@@ -145,6 +145,40 @@ def test_a_replacement_is_served_before_older_orders_when_its_node_has_gone(worl
     assert (nodes_of(again), world.fresh(older).phase) == (["new"], "Pending")
 
 
+def test_a_group_keeps_no_more_than_it_pays_for_and_no_larger_member_goes_first(world, gpu):
+    fleet(world, gpu, "aa")
+    sizes = {"small": 1, "other": 1, "large": 8}
+    _, other, large = (world.create(member(name, {gpu: gpus}, "g", 3)) for name, gpus in sizes.items())
+    world.settle()
+    world.remove(large)
+    assert world.status(gpu).max_free_per_node == 8
+
+    again = world.start(member("again", {gpu: 8}, "g", 3))[1]
+    older = world.order(gpu, 7)
+    world.remove(other)
+    greedy = world.start(member("greedy", {gpu: 7}, "g", 3))[1]
+
+    assert (nodes_of(again, greedy), world.fresh(older).phase) == ([*nodes_of(large), None], "Pending")
+    world.wait(91)
+    world.settle()
+    assert (nodes_of(greedy), world.fresh(older).phase) == ([None], "Bound")
+
+
+def test_a_member_that_is_stuck_terminating_has_a_replacement_that_goes_first(world, gpu):
+    fleet(world, gpu, "aa")
+    stuck, _ = create(world, gpu, "train", 2)
+    world.settle()
+    older = world.order(gpu, 8)
+    stuck["metadata"]["deletionTimestamp"] = world.clock.stamp
+    world.see(stuck)
+    _, again = world.start(member("again", {gpu: 8}, "train", 2))
+
+    world.node("new", gpu, 8)
+    world.settle()
+
+    assert (nodes_of(again), world.fresh(older).phase) == (["new"], "Pending")
+
+
 def test_a_group_that_is_deleted_pod_by_pod_keeps_nothing(world, gpu):
     fleet(world, gpu, "aa")
     pods = create(world, gpu, "train", 2)
