@@ -11,8 +11,8 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 from controlplane.console import widgets
+from controlplane.console.device_actions import Promote
 from controlplane.console.page import PageSite
-from controlplane.console.pages.devices import Promote
 from controlplane.console.viewer import Viewer
 from controlplane.console.widgets import Panel, Table, url, url_of
 from core.wording import counted, some
