@@ -19,6 +19,9 @@ from tests.compatibility.comparing import lost
 from tests.compatibility.replaying import replay
 from tests.live import wait_for, wait_until_running
 
+# Not the right to read PodGroups, since this cluster serves none.
+MISSING_RIGHTS = [right for right in rights.ADDED if right != rights.POD_GROUPS]
+
 
 @dataclass
 class Upgraded:
@@ -117,14 +120,14 @@ def test_cluster_check_finds_no_error(upgraded):
     checked = upgraded.product.run("cluster", "check", "sandbox")
 
     assert checked.returncode == 0, checked.stdout + checked.stderr
-    for right in rights.ADDED:
+    for right in MISSING_RIGHTS:
         assert f"warning permissions: gpuplane may not {right.action}" in checked.stdout
 
 
 def test_the_hoster_is_told_once_of_the_rights_that_the_release_did_not_give(upgraded):
     [told] = wait_for(lambda: upgraded.api.list("events", reason="RightsMissing"))
 
-    assert told["message"] == rights.explain(rights.ADDED, "sandbox")
+    assert told["message"] == rights.explain(MISSING_RIGHTS, "sandbox")
     assert "forbidden" not in upgraded.product.processes["watch"].log.read_text()
 
 

@@ -50,7 +50,8 @@ def test_the_example_hoster_has_holds_a_waiting_pod_and_running_and_stopped_vms(
 
 
 def test_the_example_hoster_has_a_group_inside_a_reservation_and_a_booking_on_the_other_fabric(demo):
-    found = {each["name"]: each for each in demo.api.list("reservations", tenant="hooli")}
+    # Other tests book in the same demo.
+    found = {name: demo.api.list("reservations", name=name)[0] for name in ("pretrain", "finetune")}
     assert {name: (each["phase"], each["fabric"]) for name, each in found.items()} == {
         "pretrain": ("Active", "west-spine"),
         "finetune": ("Booked", "east-spine"),

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from uuid import uuid4
 
 from clusters.objects import facts, reading
@@ -96,8 +97,9 @@ def requests(rng, name):
 
 def our_verdict(node, pod):
     offer = Offer(uuid4(), "any", GPU, tolerations=({"operator": "Exists"},))
+    in_service = rooms.Service(False, False, {})
     room = rooms.measure(
-        reading.read(facts.Node, node), (), {}, [], Offers([offer]), rooms.Service(False, False, {}), ()
+        reading.read(facts.Node, node), (), {}, [], Offers([offer]), in_service, (), timedelta()
     )
     seen = reading.read(facts.Pod, pod)
     return fit.obstacle(fit.Demand({offer: 0}, seen.requests, wish=seen.scheduling), room) is None
