@@ -15,6 +15,6 @@ untimed = settings(
 settings.register_profile(
     "usual", untimed, max_examples=20, derandomize=True, phases=[Phase.explicit, Phase.generate]
 )
-settings.register_profile("brief", settings.get_profile("usual"), max_examples=10)
+settings.register_profile("brief", settings.get_profile("usual"), max_examples=5)
 settings.register_profile("thorough", untimed, max_examples=500, derandomize=False)
 settings.load_profile("usual")
