@@ -31,7 +31,9 @@ IDENTITIES = {
 CONTROLLERS = (
     "deployment,replicaset,statefulset,daemonset,job,garbagecollector,namespace,resourcequota,"
     "serviceaccount,serviceaccount-token,disruption,persistentvolume-binder,pv-protection,pvc-protection,"
-    "clusterrole-aggregation,ephemeral-volume-controller,resourceclaim-controller"
+    "clusterrole-aggregation,ephemeral-volume-controller,resourceclaim-controller,"
+    # An API server that dies while it deletes an unscheduled pod leaves it Terminating, until this collects it.
+    "pod-garbage-collector-controller"
 )
 
 
@@ -56,9 +58,10 @@ class ControlPlane(Servers):
         self._signing_key = self._private / "service-accounts.key"
         self.url = f"https://{LOOPBACK}:{self._port}"
         etcd_port = self._state.port("etcd")
+        self.etcd_url = f"http://{LOOPBACK}:{etcd_port}"
         parts = [
             self._etcd(etcd_port),
-            self._api_server(etcd_port),
+            self._api_server(),
             self._scheduler(scheduler or {}, qps),
             self._controller_manager(qps),
             self._stand_in("kubelet"),
@@ -112,11 +115,11 @@ class ControlPlane(Servers):
         return self._process(name, python_module(f"controlplane.sandbox.{name}", self._kubeconfig_of(name)))
 
     def _etcd(self, port: int) -> Process:
-        clients, peers = (f"http://{LOOPBACK}:{each}" for each in (port, self._state.port("etcd peer")))
+        peers = f"http://{LOOPBACK}:{self._state.port('etcd peer')}"
         flags: dict[str, object] = {
             "data-dir": self._private / "etcd",
-            "listen-client-urls": clients,
-            "advertise-client-urls": clients,
+            "listen-client-urls": self.etcd_url,
+            "advertise-client-urls": self.etcd_url,
             "listen-peer-urls": peers,
             "initial-advertise-peer-urls": peers,
             "initial-cluster": f"default={peers}",
@@ -130,7 +133,7 @@ class ControlPlane(Servers):
         process.stop_signal = signal.SIGTERM
         return process
 
-    def _api_server(self, etcd_port: int) -> Process:
+    def _api_server(self) -> Process:
         tokens = self._private / "tokens.csv"
         rows = [
             ",".join(filter(None, (self._state.password(name), user, name, group)))
@@ -139,7 +142,7 @@ class ControlPlane(Servers):
         write_private(tokens, "\n".join(rows) + "\n")
         write_private(self._signing_key, self._state.keep("signing key", _new_key))
         flags: dict[str, object] = {
-            "etcd-servers": f"http://{LOOPBACK}:{etcd_port}",
+            "etcd-servers": self.etcd_url,
             "bind-address": LOOPBACK,
             "advertise-address": LOOPBACK,
             "secure-port": self._port,

@@ -85,8 +85,9 @@ def pod_status(pod: Json, exit_code: int | None = None) -> Json:
 def needs_attention(pod: Json) -> bool:
     notes = pod["metadata"].get("annotations", {})
     if is_ending(pod) and LINGER not in notes:
-        # With no grace left, only a finalizer keeps it, and that is someone else's to remove.
-        return not is_final(pod) or pod["metadata"].get("deletionGracePeriodSeconds") != 0
+        is_over = is_final(pod) and pod["metadata"].get("deletionGracePeriodSeconds") == 0
+        # A finalizer is someone else's to remove. Without one, the deletion was cut short.
+        return not (is_over and pod["metadata"].get("finalizers"))
     if pod["status"]["phase"] == "Pending":
         is_backing_off = pod_faults.failed_pull(pod).get("reason") == pod_faults.PULL_BACKOFF
         return STALL not in notes and not is_ending(pod) and not (FAIL_PULL in notes and is_backing_off)

@@ -1,7 +1,13 @@
+import json
+import uuid
+from base64 import b64encode
+
 import psycopg
 import pytest
+import urllib3
 
 from controlplane.sandbox import kubelet, manifests
+from controlplane.sandbox.controller import timestamp
 from controlplane.sandbox.kube import KubeError
 from tests.live import phase_of, wait_for, wait_until_running
 
@@ -35,6 +41,37 @@ def test_a_deleted_pod_goes_unless_it_lingers(kube, namespace):
     assert phase_of(kube, slow) == "Running"
     kubelet.linger(kube, slow, False)
     wait_for(lambda: not kube.refresh(slow))
+
+
+def store_half_deleted(control_plane, pod, phase):
+    """Deleting a pod takes two writes to etcd. This is what an API server that dies between them leaves."""
+    now, metadata = timestamp(), pod["metadata"]
+    metadata |= {"uid": str(uuid.uuid4()), "creationTimestamp": now}
+    metadata |= {"deletionTimestamp": now, "deletionGracePeriodSeconds": 0}
+    entry = {
+        "key": f"/registry/pods/{metadata['namespace']}/{metadata['name']}",
+        "value": json.dumps(pod | {"status": {"phase": phase}}),
+    }
+    answer = urllib3.request(
+        "POST",
+        f"{control_plane.etcd_url}/v3/kv/put",
+        json={name: b64encode(text.encode()).decode() for name, text in entry.items()},
+        timeout=30,
+    )
+    assert answer.status == 200, answer.data
+
+
+@pytest.mark.parametrize(("node", "phase"), [("", "Pending"), ("node", "Failed")])
+def test_a_pod_whose_deletion_was_cut_short_goes(control_plane, kube, namespace, node, phase):
+    kube.create(manifests.node("node"))
+    version = kube.listing("Pod", namespace)["metadata"]["resourceVersion"]
+    pod = manifests.pod("half", namespace)
+    pod["spec"]["nodeName"] = node
+
+    store_half_deleted(control_plane, pod, phase)
+
+    assert next(kube.watch("Pod", version, namespace))["type"] == "ADDED"
+    wait_for(lambda: not kube.refresh(pod))
 
 
 def test_the_real_controllers_run_their_workloads(kube, namespace):
