@@ -7,6 +7,7 @@ from itertools import pairwise
 import pytest
 from hypothesis import given, note
 from hypothesis import strategies as st
+from msgspec import structs
 
 from clusters.objects import facts, names, reading
 from gpus import planner
@@ -199,8 +200,7 @@ def check_nothing_is_left_to_do(world, plan):
         # Room that could not be made for someone is looked for again only in a full pass.
         snapshot.queue_alarms = plan.after.queue_alarms
         again = planner.decide(snapshot, world.clock.now, full=False)
-        excuses = only_says_that_the_room_is_gone, only_adds_an_avoided_node, only_drops_a_spent_mark
-        changes = [c for c in again.changes() if not any(excuse(snapshot, *c) for excuse in excuses)]
+        changes = [c for c in again.changes() if not any(excuse(snapshot, *c) for excuse in EXCUSES)]
         assert (changes, again.ticks, again.notes, again.switches) == ([], [], [], [])
 
 
@@ -220,6 +220,21 @@ def only_says_that_the_room_is_gone(snapshot, kind, row_id, row):
     """What other pods keep off every node with room stays parked when the last of those nodes fills."""
     was, now = (getattr(each, "reason", "") for each in (snapshot.table(kind).get(row_id), row))
     return was == "PodAffinityConflict" and now in ("NoCapacity", "InsufficientResources")
+
+
+def only_counts_the_nodes_that_exclude_a_member(snapshot, kind, row_id, row):
+    """A group whose first member fitted has no such counts. It stays parked when that room goes too."""
+    was = snapshot.table(kind).get(row_id)
+    is_member = kind is ledger_rows.Device and row and row.group
+    return is_member and was == structs.replace(row, exclusions={})
+
+
+EXCUSES = (
+    only_adds_an_avoided_node,
+    only_drops_a_spent_mark,
+    only_says_that_the_room_is_gone,
+    only_counts_the_nodes_that_exclude_a_member,
+)
 
 
 class Before:
