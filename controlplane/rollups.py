@@ -9,15 +9,16 @@ from uuid import UUID
 import msgspec
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Min
+from django.db.models import Min, QuerySet
 from django.utils import timezone
 from msgspec import Struct
 
 from controlplane import earmarks
 from controlplane.models import Rollup
 from gpus.allocation import quotas
-from gpus.billing import summaries
-from gpus.models import Quota, UsageRecord
+from gpus.billing import earnings, summaries
+from gpus.domain.phases import UsageKind
+from gpus.models import Earning, Quota, UsageRecord
 from tenants.models import Tenant
 
 DAYS = 30
@@ -38,6 +39,9 @@ class Day(Struct):
     other_revenue: dict[str, Decimal] = {}
     # The GPU-hours that revenue leaves out. None in a day that was stored without them, which is summed again.
     unpriced: Decimal | None = None
+    # The part of `revenue` that is spot, and what lenders were credited.
+    spot: Decimal = Decimal(0)
+    credited: Decimal = Decimal(0)
 
 
 class DailyUsage(Struct):
@@ -93,8 +97,17 @@ def first_id_at(moment: datetime) -> UUID:
     return UUID(int=int(moment.timestamp() * 1000) << 80)
 
 
-def add_days(days: dict[str, Day], rows: list[summaries.Row]) -> dict[str, Day]:
-    for row in rows:
+def add_days(
+    days: dict[str, Day],
+    records: QuerySet[UsageRecord],
+    earned: QuerySet[Earning],
+    start: datetime,
+    end: datetime,
+) -> dict[str, Day]:
+    for row in earnings.summarise(earned, start, end, ["day"], end):
+        day = days.setdefault(row.group["day"], Day(unpriced=Decimal(0)))
+        day.credited += row.total.costs.get(settings.GPUPLANE_CURRENCY, 0)
+    for row in summaries.summarise(records, start, end, ["day", "kind"], end):
         day = days.setdefault(row.group["day"], Day())
         day.in_use += row.in_use.gpu_hours
         day.held_idle += row.held_idle.gpu_hours
@@ -102,6 +115,7 @@ def add_days(days: dict[str, Day], rows: list[summaries.Row]) -> dict[str, Day]:
         for currency, cost in row.total.costs.items():
             if currency == settings.GPUPLANE_CURRENCY:
                 day.revenue += cost
+                day.spot += cost if row.group["kind"] == UsageKind.SPOT else 0
             else:
                 day.other_revenue[currency] = day.other_revenue.get(currency, Decimal(0)) + cost
     return days
@@ -138,7 +152,7 @@ def _refresh_usage(now: datetime) -> None:
         for date, day in usage.days.items()
         if date >= f"{oldest:%F}" and not (redo and date >= f"{redo:%F}")
     }
-    days = add_days(kept, summaries.summarise(records, redo or start, until, ["day"], now))
+    days = add_days(kept, records, Earning.objects.all(), redo or start, until)
     _count(counters, summaries.summarise(records, start, until, ["tenant", "gpu_class"], now))
     with transaction.atomic():
         # Of two workers that summed the same stretch, only one may add it.

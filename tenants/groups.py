@@ -15,11 +15,12 @@ BILLING_READS = (
     "gpudevice",
     "reservation",
     "usagerecord",
+    "earning",
     "incident",
 )
 PURPOSES = {
     "operator": "Run the fleet and manage tenants: everything but users.",
-    "billing": "Read tenants, classes, devices, reservations, quotas, usage and incidents, and set prices.",
+    "billing": "Read tenants, classes, devices, reservations, quotas, usage, earnings and incidents, and set prices.",
     "viewer": "Read everything but users, and change nothing.",
 }
 

@@ -257,6 +257,25 @@ class UsageFactory(DjangoModelFactory):
     ended_at = LazyAttribute(lambda record: record.started_at + timedelta(hours=record.hours))
 
 
+class EarningFactory(DjangoModelFactory):
+    """One GPU lent for an hour, at a credit of 0.50."""
+
+    class Meta:
+        model = models.Earning
+
+    class Params:
+        tenant = SubFactory(TenantFactory)
+
+    tenant_id = SelfAttribute("tenant.pk")
+    tenant_name = SelfAttribute("tenant.name")
+    cluster, gpu_class, currency, count = "east", "l40s", "USD", 1
+    device_id, borrower_id = LazyFunction(new_id), LazyFunction(new_id)
+    device = numbered("device")
+    credit_per_gpu_hour = Decimal("0.5")
+    started_at = datetime(2025, 1, 15, tzinfo=UTC)
+    ended_at = LazyAttribute(lambda earning: earning.started_at + timedelta(hours=1))
+
+
 class WorkerPoolFactory(DjangoModelFactory):
     """It has no claim, so it counts in no quota."""
 

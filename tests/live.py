@@ -14,9 +14,11 @@ from controlplane.sandbox.kube import KubeError
 from controlplane.sandbox.postgresql import PostgreSQL
 from controlplane.sandbox.waiting import wait_for
 
-__all__ = ["SHORT_GRACES", "wait_for"]
+__all__ = ["NOTICE", "SHORT_GRACES", "wait_for"]
 
+NOTICE = 4
 SHORT_GRACES = {
+    "GPUPLANE_SPOT_NOTICE_SECONDS": str(NOTICE),
     "GPUPLANE_ATTACHMENT_GRACE_SECONDS": "6",
     "GPUPLANE_LOST_GRACE_SECONDS": "6",
     "GPUPLANE_FULL_PASS_SECONDS": "3",

@@ -34,6 +34,7 @@ from tenants import events, records, tenancy
 from tests.world_api import WorldApi
 
 ACTOR = "test"
+SPOT = {names.SPOT: "true"}
 FACTS = {
     "Node": facts.Node,
     "Pod": facts.Pod,
@@ -307,6 +308,14 @@ class World:
         pins = [(self.objects[uid], node) for uid, node in self.api.pins.items() if uid in self.objects]
         self.api.pins.clear()
         return bool([self.bind(pod, node) for pod, node in pins if pod["spec"].get("schedulingGates")])
+
+    def obey_deletions(self):
+        """Does the kubelets' part. Returns whether there was a pod to end."""
+        pods = [
+            o for o in self.objects.values() if o["kind"] == "Pod" and o["metadata"]["name"] in self.api.stops
+        ]
+        self.remove(*pods)
+        return bool(pods)
 
     def settle(self):
         """Passes, with every pinned pod bound in between, until no more are."""

@@ -28,6 +28,8 @@ class WorldApi(kube.Kube):
         self.may_bind = True
         # By name, the grace that each pod was deleted with.
         self.stops = {}
+        # Each Event's object, reason and message.
+        self.events = []
 
     def request(self, method, path, body=None, **options):
         if method == "GET":
@@ -37,6 +39,8 @@ class WorldApi(kube.Kube):
         if path.endswith("/binding"):
             self.bindings[body["metadata"]["name"]] = body["target"]["name"]
             return {}
+        if path.endswith("/events"):
+            self.events.append((body["involvedObject"]["name"], body["reason"], body["message"]))
         if method == "POST":
             path = f"{path}/{body['metadata']['name']}"
         if method in ("POST", "PUT"):

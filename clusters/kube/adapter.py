@@ -120,13 +120,14 @@ class Kube:
         except (NotFound, Conflicting):
             return
 
-    def evict(self, name: str, namespace: str, uid: str) -> None:
+    def evict(self, name: str, namespace: str, uid: str, grace_seconds: int | None = None) -> None:
         """Raises a KubeError with status 429 while a disruption budget forbids it."""
+        grace = {} if grace_seconds is None else {"gracePeriodSeconds": grace_seconds}
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": name, "namespace": namespace},
-            "deleteOptions": {"preconditions": {"uid": uid}},
+            "deleteOptions": {"preconditions": {"uid": uid}, **grace},
         }
         try:
             self.request("POST", PODS.path(name, namespace, "eviction"), eviction)

@@ -9,6 +9,7 @@ WORKER_POOL = "gpuplane.io/worker-pool"
 GROUP = "gpuplane.io/group"
 GROUP_SIZE = "gpuplane.io/group-size"
 SAME_FABRIC = "gpuplane.io/same-fabric"
+SPOT = "gpuplane.io/spot"
 MANAGED_BY = {"app.kubernetes.io/managed-by": "gpuplane"}
 
 POD = "Pod"

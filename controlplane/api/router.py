@@ -4,6 +4,7 @@ from controlplane.api.clusters import Clusters
 from controlplane.api.namespaces import Namespaces
 from gpus.api.classes import GPUClasses
 from gpus.api.devices import Devices
+from gpus.api.earnings import Earnings
 from gpus.api.incidents import Incidents
 from gpus.api.nodes import Nodes
 from gpus.api.prices import Prices
@@ -32,6 +33,7 @@ ROUTES = {
     "quotas": Quotas,
     "prices": Prices,
     "usage": Usage,
+    "earnings": Earnings,
     "events": Events,
     "worker-pools": WorkerPools,
     "cloud-credentials": CloudCredentials,

@@ -61,6 +61,8 @@ def of_fleet(statuses: list[ClassStatus]) -> Iterator[Item]:
         subject, href = f"{status.gpu_class} in {status.cluster}", url_of(status.gpu_class)
         yield Item(GPUClass, "warn", condition["type"], subject, condition["message"], "Open class", href)
     yield from of_idle_bookings()
+    if any(status.used_by_others for status in statuses):
+        yield from _overdue()
     over = rollups.read(rollups.OverQuota)
     for excess in over.worst:
         said = f"Has {gpus(excess.used, excess.gpu_class)} against a quota of {excess.limit}."
@@ -68,6 +70,20 @@ def of_fleet(statuses: list[ClassStatus]) -> Iterator[Item]:
         yield Item(Quota, "warn", "Over quota", excess.tenant, said, "Open quota", href)
     if more := over.count - len(over.worst):
         yield Item(Quota, "warn", "Over quota", f"{more} more", "", "Show all", url(Quota, standing="Over"))
+
+
+def _overdue() -> Iterator[Item]:
+    for device in GPUDevice.objects.filter(overdue=True).select_related("tenant", "attachment")[:MOST]:
+        said = f"{device.attachment} was reclaimed and is still on {device.node}. Check that node's kubelet."
+        yield Item(
+            GPUDevice,
+            "bad",
+            "Reclaim overdue",
+            f"{device.tenant}/{device}",
+            said,
+            "Open device",
+            url_of(device),
+        )
 
 
 def of_nodes() -> Iterator[Item]:
@@ -131,10 +147,10 @@ def of_idle_bookings() -> Iterator[Item]:
 
 
 def of_devices(devices: QuerySet[GPUDevice]) -> Iterator[Item]:
-    """A shared hold stands for its occupants."""
+    """A shared hold stands for its occupants. Spot work is expected to wait."""
     now, devices = timezone.now(), devices.filter(within=None)
     for phase, tone, before in ((Phase.LOST, "bad", now), (Phase.PENDING, "warn", now - LONG_WAIT)):
-        found = devices.filter(phase=phase, created_at__lt=before).order_by("created_at")
+        found = devices.filter(phase=phase, created_at__lt=before, spot=False).order_by("created_at")
         oldest = list(found.select_related("tenant")[: MOST + 1])
         for device in oldest[:MOST]:
             label = f"Waiting {span((now - device.created_at).total_seconds())}" if tone == "warn" else phase

@@ -18,6 +18,7 @@ from core.errors import Refusal
 from core.wording import counted
 from gpus.allocation import booking_terms, reservations, slots
 from gpus.domain.wording import gpus, moment
+from gpus.inventory import spot_terms
 from gpus.models import Reservation
 from tenants import default_cluster, records
 
@@ -31,7 +32,7 @@ NO_SLOT = (
 
 class Reserve(Add[Reservation]):
     label = "Reserve"
-    asks = ("tenant", "name", "namespace", "cluster", *SHAPE, "starts_at", "ends_at", "overflow")
+    asks = ("tenant", "name", "namespace", "cluster", *SHAPE, "starts_at", "ends_at", "overflow", "lend")
     for_members = True
 
     def effect(self) -> list[str]:
@@ -64,6 +65,7 @@ class Reserve(Add[Reservation]):
                 draft = reservations.create(**asked)
             self.confirm(_terms(draft, starts_now=not values["starts_at"]))
         made = reservations.create(**asked)
+        self.warn(spot_terms.warnings_for(made))
         outlook = "The next pass answers Booked or Rejected." if made.ends_at else "It waits for its nodes."
         return Outcome(under_way=f"Asked for. {outlook}", row=made)
 

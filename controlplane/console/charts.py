@@ -9,21 +9,19 @@ from django.conf import settings
 from django.db.models import QuerySet
 
 from controlplane import rollups
-from controlplane.console import amounts
-from gpus.billing import summaries
-from gpus.models import UsageRecord
+from controlplane.console import amounts, widgets
+from gpus.models import Earning, UsageRecord
 
 
-def days_of(records: QuerySet[UsageRecord], now: datetime) -> rollups.DailyUsage:
+def days_of(records: QuerySet[UsageRecord], earned: QuerySet[Earning], now: datetime) -> rollups.DailyUsage:
     """For a few tenants. The whole fleet's come from the rollup."""
-    rows = summaries.summarise(records, rollups.first_day(now), now, ["day"], now)
-    return rollups.DailyUsage(rollups.add_days({}, rows), now, settings.GPUPLANE_CURRENCY)
+    days = rollups.add_days({}, records, earned, rollups.first_day(now), now)
+    return rollups.DailyUsage(days, now, settings.GPUPLANE_CURRENCY)
 
 
 def usage(summed: rollups.DailyUsage, now: datetime, *, for_hoster: bool) -> list[dict[str, Any]]:
     """GPU-hours, then money in each currency."""
-    dates = [rollups.first_day(now) + timedelta(days=offset) for offset in range(rollups.DAYS)]
-    days = [summed.days.get(f"{date:%F}", rollups.Day()) for date in dates]
+    dates, days = _last_days(summed, now)
     hours = [
         (
             f"{d.in_use:,.1f} h in use, {d.held_idle:,.1f} h held idle",
@@ -46,6 +44,33 @@ def usage(summed: rollups.DailyUsage, now: datetime, *, for_hoster: bool) -> lis
         total = _worded(sum(earned, Decimal(0)), currency, sum(unpriced, Decimal(0)))
         charts.append(_chart("Revenue" if for_hoster else "Cost", total, dates, columns))
     return charts
+
+
+def spot(summed: rollups.DailyUsage, now: datetime) -> list[dict[str, Any]]:
+    """What the whole fleet has earned from it, if anything."""
+
+    def said(revenue: Decimal, credited: Decimal) -> str:
+        return widgets.cost(revenue) + f", less {credited:,.2f} to lenders" * bool(credited)
+
+    dates, days = _last_days(summed, now)
+    columns = [(said(d.spot, d.credited), {"lent": d.credited, "spot": d.spot - d.credited}) for d in days]
+    revenue, credited = (
+        sum(part, Decimal(0)) for part in zip(*((d.spot, d.credited) for d in days), strict=True)
+    )
+    return [_chart("Revenue from spot", said(revenue, credited), dates, columns)] if revenue else []
+
+
+def lending(summed: rollups.DailyUsage, now: datetime) -> list[dict[str, Any]]:
+    """What some tenants have earned by it, if anything."""
+    dates, days = _last_days(summed, now)
+    columns = [(widgets.cost(day.credited), {"lent": day.credited}) for day in days]
+    credited = sum(day.credited for day in days)
+    return [_chart("Earned by lending", widgets.cost(credited), dates, columns)] if credited else []
+
+
+def _last_days(summed: rollups.DailyUsage, now: datetime) -> tuple[list[datetime], list[rollups.Day]]:
+    dates = [rollups.first_day(now) + timedelta(days=offset) for offset in range(rollups.DAYS)]
+    return dates, [summed.days.get(f"{date:%F}", rollups.Day()) for date in dates]
 
 
 def _worded(amount: Decimal, currency: str, unpriced_gpu_hours: Decimal) -> str:

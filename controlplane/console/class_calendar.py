@@ -73,7 +73,7 @@ def context(request: HttpRequest) -> dict[str, Any]:
 def _taken(now: datetime) -> dict[Where, Taken]:
     """A Lost device counts, since it is placed again before anything is sold."""
     alike = ("cluster_id", "gpu_class_id", "type", "on_expiry", "expires_at", "ends_by", "reservation_id")
-    devices = GPUDevice.objects.filter(within=None).exclude(phase=Phase.PENDING)
+    devices = GPUDevice.objects.filter(within=None, spot=False).exclude(phase=Phase.PENDING)
     found: dict[Where, Taken] = defaultdict(list)
     for values in devices.order_by().values(*alike).annotate(gpus=Sum("count")):
         device = GPUDevice(**{name: values[name] for name in alike}, count=values["gpus"])

@@ -5,7 +5,7 @@ from django.core.validators import RegexValidator
 from django.http import HttpResponseBase
 from django.shortcuts import redirect
 
-from controlplane.console import fields
+from controlplane.console import fields, sharing_panels
 from controlplane.console.actions import Action, Add, Edit, Values
 from controlplane.console.outcomes import Outcome
 from core.fields import DNS_LABEL
@@ -13,9 +13,10 @@ from core.wording import counted, listed
 from gpus.allocation import devices, queue
 from gpus.domain import holds
 from gpus.domain.phases import DeviceType, OnExpiry, Phase
-from gpus.domain.reasons import FOR_CAPACITY
 from gpus.domain.wording import gpus
+from gpus.inventory import spot_terms
 from gpus.models import GPUDevice
+from gpus.planner.state.ledger_tables import is_queued
 from tenants import default_cluster
 
 MOST_DESTINATIONS = 200
@@ -71,6 +72,7 @@ class Order(Add[GPUDevice]):
         "for_vm",
         "for_namespace",
         "overflow",
+        "lend",
     )
     for_members = True
 
@@ -91,6 +93,7 @@ class Order(Add[GPUDevice]):
     def perform(self, values: Values) -> Outcome:
         cluster = default_cluster.choose(values["tenant"], values.pop("cluster"))
         device = devices.order(cluster=cluster, actor=self.actor, **_given(values))
+        self.warn(spot_terms.warnings_for(device))
         return Outcome("Ordered.", device.message, row=device)
 
 
@@ -127,11 +130,26 @@ class Share(Edit[GPUDevice]):
         return devices.update(self.row, values, actor=self.actor)
 
 
+class Lend(Edit[GPUDevice]):
+    verb, label = "lend", "Set lending"
+    asks = ("lend",)
+    for_members = True
+
+    def is_offered(self) -> bool:
+        return not self.row.reservation_id and (is_live_hold(self.row) or self.row.lend)
+
+    def effect(self) -> list[str]:
+        return sharing_panels.lending_effect(self.row)
+
+    def perform(self, values: Values) -> GPUDevice:
+        return devices.update(self.row, values, actor=self.actor)
+
+
 class Promote(Action[GPUDevice]):
     verb, label = "promote", "Move to front"
 
     def is_offered(self) -> bool:
-        return self.row.phase == Phase.PENDING and self.row.reason in FOR_CAPACITY
+        return is_queued(self.row.as_plain())
 
     def effect(self) -> list[str]:
         device = self.row
@@ -180,12 +198,14 @@ class Hold(Action[GPUDevice]):
     def is_offered(self) -> bool:
         vmi = self.row.attachment
         is_running_vm = vmi is not None and vmi.kind != "Pod" and self.row.phase == Phase.ATTACHED
-        is_unheld = self.row.type == DeviceType.ON_DEMAND and not self.row.within_id
+        is_unheld = self.row.type == DeviceType.ON_DEMAND and not (self.row.within_id or self.row.spot)
         return is_unheld and is_running_vm and not self.row.gpu_class.deleted_at
 
     def effect(self) -> list[str]:
         if self.row.within:
             return [f"It runs inside the hold {self.row.within}, so its GPUs are held already."]
+        if self.row.spot:
+            return ["It is spot work's, so it can't be held."]
         if not self.is_offered():
             return ["Only the on-demand device of a running VM can be turned into a hold."]
         return [f"{self.row.attachment} keeps these GPUs, and pays for them, also while it is stopped."]

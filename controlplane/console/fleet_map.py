@@ -37,6 +37,7 @@ CASES = {
     "Draining": Q(draining_since__isnull=False),
     "Short": Q(ready=True, short_since__isnull=False),
     "Earmarked": ~Q(earmarked={}),
+    "With spot": ~Q(spot={}),
 }
 
 
@@ -53,6 +54,8 @@ class Block:
     is_degraded: bool = False
     # How many of a shared hold's cells are in use.
     occupied: int = 0
+    # How many of a hold's cells spot work runs on.
+    lent: int = 0
 
     @property
     def cells(self) -> range:
@@ -61,8 +64,13 @@ class Block:
     @property
     def states(self) -> list[str]:
         """Of each cell. Where cells are left out, those that are drawn keep the proportion."""
-        busy = -(-self.occupied * len(self.cells) // self.count) if self.occupied else 0
-        return ["in_use" if cell < busy else self.state for cell in self.cells]
+        busy, lent = (
+            part and -(-part * len(self.cells) // self.count) for part in (self.occupied, self.lent)
+        )
+        first_lent = len(self.cells) - lent
+        return [
+            "lent" if cell >= first_lent else "in_use" if cell < busy else self.state for cell in self.cells
+        ]
 
     @property
     def hidden(self) -> int:
@@ -197,7 +205,7 @@ def _blocks(
     gpu_class: str, tally: dict[str, int], devices: list[GPUDevice], kept: Block, tenant: str
 ) -> Iterator[Block]:
     lost = 0
-    for device in devices:
+    for device in (each for each in devices if not each.spot):
         state = "in_use" if device.attachment_id else "held_idle"
         use = f"in use by {device.attachment}" if device.attachment_id else "held idle"
         occupied = 0 if device.phase == Phase.LOST else device.occupied
@@ -205,14 +213,26 @@ def _blocks(
             use = f"shared in {device.for_namespace}, {occupied} in use"
         if device.phase == Phase.LOST:
             state, use, lost = "lost", "lost", lost + device.count
+        if device.lend or device.lent:
+            use += f", {device.lent} lent{_to_whom(device, devices)}"
         owner = device.tenant.name
         said = f"{owner}: {device}, {gpus(device.count, gpu_class)}, {use}{', degraded' * device.degraded}"
         is_dimmed = tenant not in ("", owner)
         yield Block(
-            state, device.count, said, url_of(device), owner[:2], is_dimmed, device.degraded, occupied
+            state,
+            device.count,
+            said,
+            url_of(device),
+            owner[:2],
+            is_dimmed,
+            device.degraded,
+            occupied,
+            device.lent,
         )
     # What a Lost device is owed is drawn as that device.
     rest = tally | {"unavailable": max(0, tally["unavailable"] - lost)}
+    for device in (each for each in devices if each.spot):
+        yield from _spot(device, gpu_class, rest, tenant)
     if (earmarked := min(kept.count - lost, rest["unavailable"])) > 0:
         rest["unavailable"] -= earmarked
         yield replace(kept, count=earmarked, said=f"{gpus(earmarked, gpu_class)}, {kept.said}")
@@ -230,3 +250,21 @@ def _blocks(
             yield Block(
                 state, count, f"{gpus(count, gpu_class)}, {STATES[state].lower()}", is_dimmed=bool(tenant)
             )
+
+
+def _spot(device: GPUDevice, gpu_class: str, rest: dict[str, int], tenant: str) -> Iterator[Block]:
+    """It takes its cells out of `rest`. What it borrows, or is about to give back, is drawn as its owner's."""
+    count, wanted = 0, device.count - sum(device.borrowed.values())
+    for state in ("used_by_others",) if device.overdue else ("free", "unavailable"):
+        taken = min(wanted - count, rest[state])
+        rest[state], count = rest[state] - taken, count + taken
+    if count:
+        owner, use = device.tenant.name, "being reclaimed" if device.reclaimed_at else "spot"
+        said = f"{owner}: {device}, {gpus(device.count, gpu_class)}, {use}, in use by {device.attachment}"
+        state = "lost" if device.phase == Phase.LOST else "spot"
+        yield Block(state, count, said, url_of(device), owner[:2], tenant not in ("", owner), device.degraded)
+
+
+def _to_whom(hold: GPUDevice, devices: list[GPUDevice]) -> str:
+    borrowers = sorted({device.tenant.name for device in devices if str(hold.pk) in device.borrowed})
+    return f" to {some(borrowers, 3)}" if borrowers else ""

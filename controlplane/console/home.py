@@ -17,7 +17,7 @@ from controlplane.console.widgets import url, url_of
 from core.wording import counted
 from gpus.domain.phases import Phase, WorkloadPhase
 from gpus.inventory import waiting
-from gpus.models import ClassStatus, GPUClass, GPUDevice, Quota, Reservation, UsageRecord, Workload
+from gpus.models import ClassStatus, Earning, GPUClass, GPUDevice, Quota, Reservation, UsageRecord, Workload
 from tenants.models import Tenant
 
 MOST_COUNTED = 1000
@@ -67,8 +67,10 @@ def context(site: PageSite, request: HttpRequest) -> dict[str, Any]:
             found["panels"].insert(1, inherited)
     if site.may_see(request, UsageRecord):
         own = viewer.own(UsageRecord.objects.all(), "tenant_id")
-        days = rollups.read(rollups.DailyUsage) if viewer.sees_fleet else charts.days_of(own, now)
+        earned = viewer.own(Earning.objects.all(), "tenant_id")
+        days = rollups.read(rollups.DailyUsage) if viewer.sees_fleet else charts.days_of(own, earned, now)
         found["charts"] = charts.usage(days, now, for_hoster=viewer.sees_fleet)
+        found["charts"] += (charts.spot if viewer.sees_fleet else charts.lending)(days, now)
     allowed = [item for item in items if site.may_see(request, item.model)]
     return found | {"attention": sorted(allowed, key=lambda item: item.tone != "bad")}
 
@@ -91,7 +93,7 @@ def _figures(statuses: list[ClassStatus]) -> list[Figure]:
     earmarked = min(rollups.read(rollups.Earmarked).gpus, tally["unavailable"])
     kept = f" ({earmarked:,} earmarked)" if earmarked else ""
     largest = max(status.max_free_per_node for status in statuses)
-    return [
+    figures = [
         ("GPUs", f"{total:,}", f"{tally['unavailable']:,} unavailable{kept}{unhealthy}", url(GPUClass)),
         (
             "Sold",
@@ -101,6 +103,12 @@ def _figures(statuses: list[ClassStatus]) -> list[Figure]:
         ),
         ("Free", f"{tally['free']:,}", f"at most {largest} on one node", url(GPUClass)),
     ]
+    if tally["spot"] or any(status.gpu_class.spot_price_per_gpu_hour is not None for status in statuses):
+        remark = (
+            f"{tally['lent']:,} lent, room for {sum(status.spot_startable for status in statuses):,} more"
+        )
+        figures.append(("Spot", f"{tally['spot']:,}", remark, url(GPUDevice, type="spot")))
+    return figures
 
 
 def _waiting() -> Figure:

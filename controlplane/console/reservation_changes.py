@@ -3,7 +3,7 @@
 from django.db import transaction
 from django.db.models import Sum
 
-from controlplane.console import fields, widgets
+from controlplane.console import fields, sharing_panels, widgets
 from controlplane.console.actions import Action, Edit, Values
 from controlplane.console.outcomes import Outcome, deletion
 from core.wording import counted
@@ -69,6 +69,17 @@ class SetOverflow(_Change):
 
     def effect(self) -> list[str]:
         return [f"This applies to the workloads in {self.row.namespace} that have no GPUs yet."]
+
+
+class Lend(_Change):
+    verb, label = "lend", "Set lending"
+    asks = ("lend",)
+
+    def is_offered(self) -> bool:
+        return _is_live(self.row) or (self.row.lend and not self.row.ended_at)
+
+    def effect(self) -> list[str]:
+        return sharing_panels.lending_effect(self.row)
 
 
 class _End(Action[Reservation]):

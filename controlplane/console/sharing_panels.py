@@ -1,15 +1,19 @@
-"""What several pages say about shared holds and reservations."""
+"""What several pages say about shared holds, reservations and lending."""
 
 from collections.abc import Iterable
 from typing import Any
 
+from django.conf import settings
 from django.db.models import Q
 from django.http import HttpRequest
 
 from controlplane.console import widgets
 from controlplane.console.page import Page
 from controlplane.console.widgets import Panel, Table, badge, url
+from core.wording import counted
 from gpus.domain import groups
+from gpus.domain.wording import gpus
+from gpus.inventory import spot_terms
 from gpus.models import GPUDevice, Reservation
 
 MOST_OCCUPANTS = 50
@@ -21,6 +25,21 @@ def size_of(reservation: Reservation) -> str:
 
 def when_full(shared: Reservation | GPUDevice) -> str:
     return "Workloads go on demand" if shared.overflow else "Workloads wait"
+
+
+def lending_of(lender: Reservation | GPUDevice, lent: int) -> str:
+    if lender.lend:
+        return f"On, with {gpus(lent)} borrowed now"
+    return f"Off, and {gpus(lent)} being taken back" if lent else "Off"
+
+
+def lending_effect(lender: Reservation | GPUDevice) -> list[str]:
+    notice = counted(settings.GPUPLANE_SPOT_NOTICE_SECONDS, "second")
+    return [
+        f"{spot_terms.outlook(lender.gpu_class)} The hold is billed as before.",
+        f"Your own workloads come first, and wait up to {notice} for spot work to leave. Turning it off takes "
+        "the GPUs back in that time.",
+    ]
 
 
 def inside(pk: object) -> Q:

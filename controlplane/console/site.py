@@ -20,6 +20,7 @@ from controlplane.console.pages import (
     clouds,
     clusters,
     devices,
+    earnings,
     events,
     incidents,
     machine_pools,
@@ -37,7 +38,18 @@ from controlplane.console.pages import (
     workloads,
 )
 from controlplane.console.viewer import Viewer
-from gpus.models import GPUClass, GPUDevice, Incident, Node, Price, Quota, Reservation, UsageRecord, Workload
+from gpus.models import (
+    Earning,
+    GPUClass,
+    GPUDevice,
+    Incident,
+    Node,
+    Price,
+    Quota,
+    Reservation,
+    UsageRecord,
+    Workload,
+)
 from tenants.models import Event, Tenant, Token
 from workers.models import CloudCredential, Machine, MachinePool, Orphan, WorkerPool
 
@@ -65,7 +77,7 @@ MENU: dict[str, dict[type[Model], type[Page[Any]]]] = {
         Namespace: namespaces.Namespaces,
         Quota: quotas.Quotas,
     },
-    "Billing": {UsageRecord: usage.Usage, Price: prices.Prices},
+    "Billing": {UsageRecord: usage.Usage, Earning: earnings.Earnings, Price: prices.Prices},
     "Access": {
         Token: tokens.Tokens,
         User: users.Users,

@@ -1,5 +1,6 @@
 """The small pieces that pages are made of. Whatever is passed in is escaped."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -17,10 +18,12 @@ from django.utils.safestring import SafeString
 
 from core.money import exact
 
-# The parts of a class's GPUs, which don't overlap.
+# The parts of a class's GPUs. Once a tally is `drawn`, they don't overlap.
 STATES = {
     "in_use": "In use",
     "held_idle": "Held idle",
+    "lent": "Lent",
+    "spot": "Spot",
     "used_by_others": "Used by others",
     "free": "Free",
     "unavailable": "Unavailable",
@@ -158,7 +161,19 @@ def price(amount: Decimal | None, currency: str = "") -> str:
     return "unpriced" if amount is None else f"{exact(amount, ',')} {currency or settings.GPUPLANE_CURRENCY}"
 
 
+def drawn(tally: Mapping[str, int]) -> Counter[str]:
+    """A tally counts as if there were no spot work. Here that is taken out of the parts that it runs on."""
+    parts = Counter({state: tally.get(state, 0) for state in STATES})
+    parts["lent"] = min(parts["lent"], parts["held_idle"])
+    on_free = min(parts["spot"] - tally.get("lent", 0), parts["free"])
+    on_the_rest = min(parts["spot"] - tally.get("lent", 0) - on_free, parts["unavailable"])
+    parts["spot"] = on_free + on_the_rest
+    parts.subtract({"held_idle": parts["lent"], "free": on_free, "unavailable": on_the_rest})
+    return parts
+
+
 def capacity(tally: Mapping[str, int]) -> SafeString:
+    tally = drawn(tally)
     parts = [(state, tally[state], label) for state, label in STATES.items() if tally.get(state)]
     said = ", ".join(f"{count} {label.lower()}" for _, count, label in parts) or "No GPUs"
     pieces = format_html_join("", '<span class="{0}" style="flex-grow:{1}"><b>{1}</b></span>', parts)

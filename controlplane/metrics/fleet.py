@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from itertools import accumulate
 
-from django.db.models import Count, Min
+from django.db.models import Count, Min, Sum
 from django.utils import timezone
 from prometheus_client import Metric
 from prometheus_client.core import HistogramMetricFamily, SummaryMetricFamily
@@ -14,8 +14,8 @@ from controlplane.metrics.families import counter, gauge
 from controlplane.models import Rollup
 from gpus.domain.phases import Phase
 from gpus.domain.reasons import Condition
-from gpus.models import ClassStatus, GPUDevice, PlacementTime
-from gpus.passes.placement_times import BOUNDS
+from gpus.models import ClassStatus, GPUDevice, PlacementTime, ReclaimTime
+from gpus.passes.waiting_times import BOUNDS, Histogram
 
 PER_CLASS = ("cluster", "gpu_class")
 CAPACITY: dict[str, tuple[str, Callable[[ClassStatus], int]]] = {
@@ -27,6 +27,9 @@ CAPACITY: dict[str, tuple[str, Callable[[ClassStatus], int]]] = {
     "free": ("GPUs that can be sold now.", lambda s: s.free),
     "unavailable": ("Unused GPUs that can't be sold, as on a cordoned node.", lambda s: s.unavailable),
     "unhealthy": ("GPUs that nodes have or had, and don't advertise.", lambda s: s.unhealthy),
+    "spot": ("GPUs that spot work runs on. They also count as free, unavailable or held.", lambda s: s.spot),
+    "lent": ("Those of the spot GPUs that are in lent holds.", lambda s: s.lent),
+    "spot_free": ("GPUs that more spot work could start on.", lambda s: s.spot_startable),
     "largest_free_block": ("The most free GPUs on one node.", lambda s: s.max_free_per_node),
 }
 
@@ -37,7 +40,13 @@ def collect() -> Iterator[Metric]:
     yield from _capacity(statuses)
     yield from _devices(statuses)
     yield from _passes(states)
-    yield _time_to_place(states)
+    yield _waits(
+        "time_to_place_seconds", "From a device's creation to its first node.", PlacementTime, states
+    )
+    yield _waits(
+        "reclaim_wait_seconds", "How long workloads waited for spot work to leave.", ReclaimTime, states
+    )
+    yield from _reclaims(statuses)
     refreshed = Rollup.objects.aggregate(at=Min("refreshed_at"))["at"]
     ages = [[_age(refreshed)]] if refreshed else []
     yield gauge("rollup_age_seconds", "Since the default queue last refreshed the usage sums.", [], ages)
@@ -66,10 +75,25 @@ def _devices(statuses: list[ClassStatus]) -> Iterator[Metric]:
     yield gauge(
         "devices", "Devices in each phase, less those inside a shared hold.", [*PER_CLASS, "phase"], counts
     )
-    pending = GPUDevice.objects.filter(phase=Phase.PENDING).values_list("cluster", "gpu_class").order_by()
+    pending = (
+        GPUDevice.objects.filter(phase=Phase.PENDING, spot=False)
+        .values_list("cluster", "gpu_class")
+        .order_by()
+    )
     oldest = {(*key,): _age(since) for *key, since in pending.annotate(Min("created_at"))}
     waits = ((s.cluster, s.gpu_class, oldest.get((s.cluster_id, s.gpu_class_id), 0)) for s in statuses)
-    yield gauge("longest_wait_seconds", "The age of the oldest Pending device.", PER_CLASS, waits)
+    yield gauge("longest_wait_seconds", "The age of the oldest Pending device, spot aside.", PER_CLASS, waits)
+
+
+def _reclaims(statuses: list[ClassStatus]) -> Iterator[Metric]:
+    counts = ((s.cluster, s.gpu_class, s.reclaims) for s in statuses)
+    yield counter("spot_reclaims", "Spot pods and VMs that were reclaimed.", PER_CLASS, counts)
+    stuck = GPUDevice.objects.filter(overdue=True).values_list("cluster", "gpu_class").order_by()
+    found = {(*key,): count for *key, count in stuck.annotate(Sum("count"))}
+    overdue = ((s.cluster, s.gpu_class, found.get((s.cluster_id, s.gpu_class_id), 0)) for s in statuses)
+    yield gauge(
+        "class_overdue_gpus", "GPUs of reclaimed work that has long outlived its notice.", PER_CLASS, overdue
+    )
 
 
 def _passes(states: list[PassState]) -> Iterator[Metric]:
@@ -96,12 +120,10 @@ def _passes(states: list[PassState]) -> Iterator[Metric]:
     )
 
 
-def _time_to_place(states: list[PassState]) -> Metric:
-    family = HistogramMetricFamily(
-        "gpuplane_time_to_place_seconds", "From a device's creation to its first node.", labels=["cluster"]
-    )
-    rows = list(PlacementTime.objects.all())
-    edges = [*(str(float(bound)) for bound in BOUNDS), "+Inf"]
+def _waits(name: str, meaning: str, histogram: Histogram, states: list[PassState]) -> Metric:
+    family = HistogramMetricFamily(f"gpuplane_{name}", meaning, labels=["cluster"])
+    rows = list(histogram.objects.all())
+    edges = [*(str(float(bound)) for bound in BOUNDS[histogram]), "+Inf"]
     for state in states:
         own = [row for row in rows if row.cluster_id == state.cluster_id]
         counts = (sum(row.count for row in own if row.bucket == index) for index in range(len(edges)))

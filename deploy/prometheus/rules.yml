@@ -75,6 +75,12 @@ groups:
         annotations:
           summary: "{{ $value }} reservations of {{ $labels.gpu_class }} in {{ $labels.cluster }} can't be supplied whole."
           runbook: docs/monitoring.md#gpuplanereservationatrisk
+      - alert: GpuplaneReclaimOverdue
+        expr: max by (cluster, gpu_class) (gpuplane_class_overdue_gpus) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Reclaimed spot work still has {{ $value }} GPUs of {{ $labels.gpu_class }} in {{ $labels.cluster }}, so their owners wait."
+          runbook: docs/monitoring.md#gpuplanereclaimoverdue
       - alert: GpuplaneDevicesLost
         expr: max by (cluster, gpu_class) (gpuplane_devices{phase="Lost"}) > 0
         for: 5m

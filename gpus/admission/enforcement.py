@@ -66,6 +66,8 @@ def manifests(
     stamp = f"{{0}}.metadata.?annotations[?'{names.ATTACHMENT}'].orValue('')".format
     keeps_gate = f"!{gate('oldObject')} || {gate('object')}"
     keeps_stamp = f"{stamp('object')} == {stamp('oldObject')}"
+    spot = f"{{0}}.metadata.?annotations[?'{names.SPOT}'].orValue('')".format
+    keeps_spot = f"({stamp('oldObject')} == '' || {spot('object')} == {spot('oldObject')})"
     is_us = f"request.userInfo.username == {json.dumps(cluster.username)}"
     is_changed = (
         "oldObject == null || object.spec.?template != oldObject.spec.?template"
@@ -128,8 +130,9 @@ def manifests(
             [
                 (f"Only gpuplane may remove the gate {names.GATE}.", keeps_gate),
                 (f"Only gpuplane may change {names.ATTACHMENT}.", keeps_stamp),
+                (f"{names.SPOT} can't change once a GPU workload exists. Create it again.", keeps_spot),
             ],
-            unless=f"{is_us} || (({keeps_gate}) && {keeps_stamp})",
+            unless=f"{is_us} || (({keeps_gate}) && {keeps_stamp} && {keeps_spot})",
         ),
         *_policy(
             "gpuplane-binding",

@@ -82,6 +82,7 @@ def _attach(cluster: Cluster, workload: Runnable, grant: Grant, seen: bool, ende
         is_provisional = grant.is_provisional or not _fits_quotas(lineage, workload, freed, devices)
         for device in devices:
             device.provisional, device.group = is_provisional, groups.key_of(workload)
+            device.spot = asks.is_spot(workload)
         for earlier in retried:
             detach(edit, earlier)
         edit.add(attachment)

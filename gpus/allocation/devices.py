@@ -44,6 +44,7 @@ def order(
     for_namespace: str = "",
     overflow: bool = True,
     on_expiry: str = OnExpiry.WAIT,
+    lend: bool = False,
 ) -> GPUDevice:
     """`for_vm` is "namespace/name". Lack of capacity is never a refusal: the order waits."""
     refuse_past(expires_at)
@@ -75,6 +76,7 @@ def order(
             for_namespace=for_namespace,
             overflow=overflow,
             on_expiry=on_expiry,
+            lend=lend,
             reason=wait.reason,
             message=wait.message,
         )
@@ -86,13 +88,15 @@ def order(
 
 @transaction.atomic
 def update(device: GPUDevice, values: dict[str, Any], *, actor: str) -> GPUDevice:
-    """Only the expiry, what happens then, and how it is shared can change."""
+    """Only the expiry, what happens then, and how it is shared and lent can change."""
     lineage = family.lock(device.tenant_id)
     with ledger.editing(device.cluster_id) as edit:
         device = _current(device)
         fixed = ("name", "tenant", "cluster", "gpu_class", "count", "for_vm")
         if changes := records.differences(device, values, fixed=fixed):
-            _refuse_unless_held(device)
+            # A released hold is billed, and may be lent, until its workloads end.
+            if changes != {"lend": False}:
+                _refuse_unless_held(device)
             _refuse_if_reserved(device)
             refuse_past(changes.get("expires_at"))
             namespace = changes.get("for_namespace", device.for_namespace)
@@ -196,6 +200,10 @@ def hold(device: GPUDevice, *, actor: str, name: str = "") -> GPUDevice:
             raise Conflict(
                 "not_a_running_vm", f"{device} is not in use by a running VM, so it can't be held for one."
             )
+        if device.spot:
+            raise Conflict(
+                "spot", f"{device} is spot work's, so it can't be held. Stop the VM, and order a hold."
+            )
         if device.within:
             raise Conflict(
                 "in_use", f"{device} runs inside the hold {device.within}, so its GPUs are held already."
@@ -210,7 +218,7 @@ def hold(device: GPUDevice, *, actor: str, name: str = "") -> GPUDevice:
             device.tenant_id, device.cluster_id, device.gpu_class.offer, for_vm, device.count
         )
         held = replace(device.as_plain(), type=DeviceType.HELD, for_vm=for_vm, name=name or device.name)
-        edit.apply(device, transitions.change(held, vmi.as_plain(), When(timezone.now())))
+        edit.apply(device, transitions.change_kind(held, vmi.as_plain(), When(timezone.now())))
         events.record(
             device, "Held", f"Now held for the VM {device.for_vm}, also while that is stopped.", actor=actor
         )

@@ -18,7 +18,7 @@ from core.errors import Refusal
 from gpus.domain import asks, class_options, groups, holds
 from gpus.domain.holds import Holds
 from gpus.domain.ledger_rows import Device
-from gpus.domain.offers import Offer, Offers, deleted, excess
+from gpus.domain.offers import Offer, Offers, deleted, excess, without_spot
 from gpus.domain.phases import ClassMode, DeviceType
 from gpus.domain.reasons import Reason, Wait
 from gpus.models import Claim, GPUClass, GPUDevice, Reservation
@@ -57,6 +57,7 @@ def resolve(cluster: Cluster, workload: Runnable, offers: Offers) -> Grant:
     names_given = asks.device_names(workload)
     stored = _devices_for(cluster, workload, tenant_id)
     own = _usable(cluster, workload, tenant_id, stored)
+    _refuse_spot_in_holds(workload, names_given, own)
     shared = shared_classes(cluster, workload, tenant_id, offers)
     options = options_of(cluster, workload, offers, tenant_id, own, shared)
     for name in names_given:
@@ -103,6 +104,8 @@ def holds_of(cluster: Cluster, workload: Runnable, tenant_id: UUID) -> Holds:
 
 
 def shared_classes(cluster: Cluster, workload: Runnable, tenant_id: UUID, offers: Offers) -> list[Offer]:
+    if asks.is_spot(workload):
+        return []
     found = {each.pk for each in _shared_in(cluster.pk, tenant_id, workload.namespace)}
     return [offer for offer in offers.all if offer.id in found]
 
@@ -138,11 +141,16 @@ def check_classes(
     permitted = (
         next((kubevirt.permitted for kubevirt in mirror.live(cluster.pk, KubeVirt)), None) if is_vm else None
     )
+    is_spot = asks.truth_of(names.SPOT, workload.annotations.get(names.SPOT, ""))
     for offer, count in counts.items():
         if offer.is_for_vms != is_vm:
             raise asks.invalid(f"The class {offer.name} is for {'VMs' if offer.is_for_vms else 'pods'} only.")
         if wait := deleted(offer) if offer.deleted and offer in new else offers.fault(offer, permitted):
             raise refusal(wait)
+        if is_spot and (wait := without_spot(offer)):
+            raise refusal(
+                wait._replace(message=f"{wait.message} Remove {names.SPOT}, or choose another class.")
+            )
         offer.refuse_above_max_count(count)
     if len(vgpus := sorted(offer.name for offer in counts if offer.mode == ClassMode.VGPU)) > 1:
         raise asks.invalid(f"A VM can use one vGPU class, and this asks for {' and '.join(vgpus)}.")
@@ -167,6 +175,14 @@ def require_usable(
 
 def refusal(wait: Wait) -> Refusal:
     return Refusal(wait.reason.code, wait.message)
+
+
+def _refuse_spot_in_holds(workload: Runnable, names_given: list[str], own: Holds) -> None:
+    """Its tenant would pay for both."""
+    if asks.is_spot(workload) and (held := names_given or [hold.name for hold in own.for_vm]):
+        raise asks.invalid(
+            f"Spot work uses no hold, and it has the hold {held[0]}. Remove {names.SPOT}, or do without the hold."
+        )
 
 
 def _devices_for(cluster: Cluster, workload: Runnable, tenant_id: UUID) -> dict[str, GPUDevice]:

@@ -147,6 +147,7 @@ class Loader:
             incidents_per_week=settings.GPUPLANE_INCIDENTS_PER_WEEK,
             patience=timedelta(seconds=settings.GPUPLANE_PATIENCE_SECONDS),
             clearing=ledger.clearing(),
+            spot_notice=timedelta(seconds=settings.GPUPLANE_SPOT_NOTICE_SECONDS),
         )
 
     def _read_mirror(self, found: Sequence[Feed]) -> None:

@@ -19,7 +19,7 @@ from tenants import events
 
 def waiting() -> QuerySet[GPUDevice]:
     """In the order of service."""
-    queued = GPUDevice.objects.filter(phase=Phase.PENDING, reason__in=FOR_CAPACITY)
+    queued = GPUDevice.objects.filter(phase=Phase.PENDING, reason__in=FOR_CAPACITY, spot=False)
     return queued.order_by(F("promoted_at").desc(nulls_last=True), "created_at", "pk")
 
 
@@ -57,9 +57,8 @@ def promote(device: GPUDevice, *, actor: str) -> GPUDevice:
     """Moves it to the front, with what starts together with it. Room is then made for it at once."""
     with ledger.editing(device.cluster_id) as edit:
         if (current := waiting().filter(pk=device.pk).first()) is None:
-            raise Conflict(
-                "not_waiting", f"{device} doesn't wait for capacity, so it has no place in a queue."
-            )
+            why = "is spot work, which is served last" if device.spot else "doesn't wait for capacity"
+            raise Conflict("not_waiting", f"{device} {why}, so it has no place in a queue.")
         together = Q(pk=current.pk)
         for field in ("group", "reservation_id", "attachment_id"):
             together |= Q(**{field: value}) if (value := getattr(current, field)) else Q()

@@ -41,6 +41,7 @@ def create(
     by_hoster: bool,
     same_fabric: bool = False,
     overflow: bool = True,
+    lend: bool = False,
     starts_at: datetime | None = None,
     ends_at: datetime | None = None,
     price_per_gpu_hour: Decimal | None = None,
@@ -71,6 +72,7 @@ def create(
             gpus_per_node=gpus_per_node,
             same_fabric=same_fabric,
             overflow=overflow,
+            lend=lend,
             starts_at=starts_at,
             ends_at=ends_at,
             price_per_gpu_hour=price_per_gpu_hour,
@@ -98,13 +100,13 @@ def create(
 
 @transaction.atomic
 def update(reservation: Reservation, values: dict[str, Any], *, actor: str, by_hoster: bool) -> Reservation:
-    """Only a commitment's end and the overflow can change."""
+    """Only a commitment's end, the overflow and the lending can change."""
     lineage = family.lock(reservation.tenant_id)
     with ledger.editing(reservation.cluster_id) as edit:
         reservation = _current(reservation)
         if not (changes := records.differences(reservation, values, fixed=FIXED)):
             return reservation
-        if reservation.ended_at or reservation.released_at:
+        if reservation.ended_at or (reservation.released_at and changes != {"lend": False}):
             raise Conflict("ended", f"The reservation {reservation} is over. Make another.")
         of_holds = {"expires_at" if field == "ends_at" else field: value for field, value in changes.items()}
         if "ends_at" in changes:

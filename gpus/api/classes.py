@@ -6,7 +6,7 @@ from rest_framework import serializers
 
 from clusters.validation import validate_quantity
 from gpus.domain.reasons import Condition
-from gpus.inventory import audiences, availability, classes
+from gpus.inventory import audiences, availability, classes, spot_terms
 from gpus.models import ClassStatus, GPUClass
 from tenants.api.serializers import Money, Reference, RowSerializer
 from tenants.api.views import ByName, Managed
@@ -61,6 +61,13 @@ class AvailabilitySerializer(RowSerializer):
     can_start = serializers.SerializerMethodField(
         help_text="How many you could start now, your quotas considered."
     )
+    spot_free = serializers.IntegerField(
+        source="spot_startable", help_text="What more spot work could start on."
+    )
+    spot_max_free_per_node = serializers.IntegerField(source="spot_max_per_node")
+    can_start_spot = serializers.SerializerMethodField(
+        help_text="How many you could start now as spot, your quotas considered."
+    )
     conditions = ConditionSerializer(many=True)
 
     class Meta:
@@ -72,12 +79,20 @@ class AvailabilitySerializer(RowSerializer):
             "used_by_others",
             "unavailable",
             "unhealthy",
+            "spot",
+            "lent",
             "exclusions",
         ]
-        fields = ["cluster", "free", "max_free_per_node", "can_start", "conditions", *hoster_fields]
+        fields = [
+            *("cluster", "free", "max_free_per_node", "can_start"),
+            *("spot_free", "spot_max_free_per_node", "can_start_spot", "conditions", *hoster_fields),
+        ]
 
     def get_can_start(self, status: ClassStatus) -> int:
         return availability.can_start(status.gpu_class, status, self.context.get("terms"))
+
+    def get_can_start_spot(self, status: ClassStatus) -> int:
+        return availability.can_start(status.gpu_class, status, self.context.get("terms"), spot=True)
 
 
 class Availabilities(serializers.ListSerializer[Any]):
@@ -110,7 +125,8 @@ class GPUClassSerializer(RowSerializer):
             *("name", "vendor", "model", "mode", "resource_name", "profile", "memory_mib", "node_selector"),
             *("tolerations", "max_count", "cpu_per_gpu", "memory_per_gpu", "max_cpu_per_gpu"),
             *("max_memory_per_gpu", "clusters", "tenants", "price_per_gpu_hour", "your_price_per_gpu_hour"),
-            *("reserved_price_per_gpu_hour", "fabric_label", "deleted_at", "availability"),
+            *("reserved_price_per_gpu_hour", "spot_price_per_gpu_hour", "lender_share", "fabric_label"),
+            *("deleted_at", "availability"),
         ]
 
     def create(self, values: dict[str, Any]) -> GPUClass:
@@ -145,6 +161,7 @@ class GPUClasses(ByName, Managed):
         return audiences.warnings_for(created)
 
     def perform_update(self, serializer: Any) -> None:
+        self.warnings += spot_terms.warnings_before(serializer.instance, serializer.validated_data)
         gpu_class = serializer.save()
         if serializer.validated_data.keys() & audiences.LISTS.keys():
             self.warnings += audiences.warnings_for(gpu_class)

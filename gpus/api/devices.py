@@ -13,7 +13,7 @@ from core.errors import Invalid
 from core.fields import validate_name
 from gpus.allocation import devices, queue, stranded_holds
 from gpus.domain.phases import DeviceType, Phase
-from gpus.inventory import availability
+from gpus.inventory import availability, spot_terms
 from gpus.models import GPUDevice
 from tenants import default_cluster
 from tenants.api.serializers import Reference, RowSerializer, Strict
@@ -79,24 +79,9 @@ class DeviceSerializer(RowSerializer):
         hoster_fields = ["node", "exclusions"]
         fields = [
             *("id", "name", "tenant", "cluster", "gpu_class", "count", "type", "for_vm", "phase", "reason"),
-            *(
-                "message",
-                "queue_position",
-                "degraded",
-                "attached_to",
-                "for_namespace",
-                "overflow",
-                "occupied",
-            ),
-            *(
-                "within",
-                "reservation",
-                "expires_at",
-                "on_expiry",
-                "released_at",
-                "created_at",
-                *hoster_fields,
-            ),
+            *("message", "queue_position", "degraded", "attached_to", "for_namespace", "overflow"),
+            *("occupied", "within", "reservation", "lend", "lent", "spot", "expires_at", "on_expiry"),
+            *("released_at", "created_at", *hoster_fields),
         ]
         extra_kwargs = {"tenant": {"required": False}, "cluster": {"required": False}}
 
@@ -178,10 +163,16 @@ class Devices(Managed):
         "for_namespace": "for_namespace",
         "reservation": "reservation__name",
         "within": "within__name",
+        "lend": "lend",
+        "spot": "spot",
     }
 
     def warnings_about(self, created: GPUDevice) -> list[str]:
-        return stranded_holds.warnings_for(created)
+        return stranded_holds.warnings_for(created) + spot_terms.warnings_for(created)
+
+    def perform_update(self, serializer: Any) -> None:
+        device = serializer.save()
+        self.warnings += spot_terms.warnings_for(device) if "lend" in serializer.validated_data else []
 
     def perform_destroy(self, device: GPUDevice) -> None:
         if force := self.flag("force"):
@@ -205,7 +196,11 @@ class Devices(Managed):
         )
         if "ids" not in asked:
             chosen = chosen.filter(
-                type=DeviceType.ON_DEMAND, phase=Phase.ATTACHED, attachment__kind=names.VMI, within=None
+                type=DeviceType.ON_DEMAND,
+                phase=Phase.ATTACHED,
+                attachment__kind=names.VMI,
+                within=None,
+                spot=False,
             )
         elif unknown := set(asked["ids"]) - {device.pk for device in chosen}:
             raise Invalid("ids", f"There is no device {min(unknown)}.", "does_not_exist")

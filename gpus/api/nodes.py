@@ -27,6 +27,12 @@ class NodeSerializer(RowSerializer):
         read_only=True,
         help_text="By class, the unavailable GPUs that are kept for someone.",
     )
+    spot = serializers.DictField(
+        child=serializers.DictField(child=serializers.IntegerField()),
+        read_only=True,
+        help_text="By class, the GPUs that are running spot work, and how many of those are lent. In `gpus` they "
+        "count as free, unavailable or held idle.",
+    )
     fabrics = serializers.DictField(child=serializers.CharField(), read_only=True, help_text="By class.")
     quarantined = serializers.BooleanField(read_only=True)
 
@@ -34,7 +40,7 @@ class NodeSerializer(RowSerializer):
         model = Node
         fields = [
             *("id", "cluster", "name", "ready", "cordoned", "draining_since", "short_since", "gpus"),
-            *("earmarked", "fabrics"),
+            *("earmarked", "spot", "fabrics"),
             *("health", "health_cause", "health_message", "health_since"),
             *("quarantined", "quarantine", "quarantine_reason", "quarantined_since"),
         ]

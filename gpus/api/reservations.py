@@ -14,6 +14,7 @@ from core import money
 from core.errors import Forbidden
 from gpus.allocation import booking_terms, queue, reservations, slots
 from gpus.domain.offers import MAX_COUNT
+from gpus.inventory import spot_terms
 from gpus.models import GPUClass, GPUDevice, Reservation
 from gpus.models.reservations import MAX_NODES
 from tenants import default_cluster
@@ -37,16 +38,8 @@ class ReservationSerializer(RowSerializer):
         hoster_fields = ["fabric", "booked_nodes"]
         fields = [
             *("id", "name", "tenant", "cluster", "gpu_class", "namespace", "nodes", "gpus_per_node"),
-            *(
-                "same_fabric",
-                "overflow",
-                "starts_at",
-                "ends_at",
-                "price_per_gpu_hour",
-                "cost",
-                "phase",
-                "reason",
-            ),
+            *("same_fabric", "overflow", "lend", "starts_at", "ends_at", "price_per_gpu_hour", "cost"),
+            *("phase", "reason"),
             *("message", "at_risk", "earliest_start", "queue_position", "devices", "created_at", "ended_at"),
             *hoster_fields,
         ]
@@ -116,6 +109,13 @@ class Reservations(Managed):
         "phase": "phase",
         "at_risk": "at_risk",
     }
+
+    def warnings_about(self, created: Reservation) -> list[str]:
+        return spot_terms.warnings_for(created)
+
+    def perform_update(self, serializer: Any) -> None:
+        reservation = serializer.save()
+        self.warnings += spot_terms.warnings_for(reservation) if "lend" in serializer.validated_data else []
 
     def perform_destroy(self, reservation: Reservation) -> None:
         reservations.release(reservation, actor=self.caller.actor, by_hoster=self.caller.sees_fleet)

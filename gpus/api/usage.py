@@ -18,6 +18,19 @@ from tenants.api.filtering import MomentFilter
 from tenants.api.serializers import Moment, RowSerializer
 from tenants.api.views import Readable
 
+INTERVAL_FILTERS = {
+    "tenant": CharFilter(method=lambda records, _, name: records.filter(summaries.of_tenant(name))),
+    "tenant_id": UUIDFilter("tenant_id"),
+    "cluster": "cluster",
+    "gpu_class": "gpu_class",
+    "device": "device",
+    "currency": CharFilter("currency", "iexact"),
+    "device_id": UUIDFilter("device_id"),
+    "updated_since": MomentFilter("updated_at", "gte"),
+    "start": MomentFilter(method=lambda records, _, at: summaries.overlapping(records, at, None)),
+    "end": MomentFilter(method=lambda records, _, at: summaries.overlapping(records, None, at)),
+}
+
 
 def exact(**options: Any) -> serializers.DecimalField:
     return serializers.DecimalField(max_digits=30, decimal_places=summaries.PLACES, **options)
@@ -34,7 +47,7 @@ class UsageSerializer(RowSerializer):
         fields = [
             *("id", "tenant", "tenant_id", "cluster", "device", "device_id", "workload", "gpu_class"),
             *("count", "started_at", "ended_at", "estimated", "gpu_hours", "price_per_gpu_hour", "cost"),
-            *("currency", "updated_at"),
+            *("currency", "kind", "updated_at"),
         ]
 
     def get_workload(self, record: UsageRecord) -> str | None:
@@ -62,9 +75,12 @@ class Groups(serializers.CharField):
         return list(dict.fromkeys(filter(None, groups)))
 
 
-class SummaryQuery(serializers.Serializer[Any]):
+class WindowQuery(serializers.Serializer[Any]):
     start = Moment(required=False, help_text="Included. The first of the month, if left out.")
     end = Moment(required=False, help_text="Excluded. Now, if left out.")
+
+
+class SummaryQuery(WindowQuery):
     group_by = Groups(required=False, help_text=f"Any of {', '.join(summaries.GROUPS)}, separated by commas.")
 
 
@@ -120,11 +136,24 @@ class SumSerializer(serializers.Serializer[Any]):
     held_idle = TotalSerializer()
 
 
+class Kind(serializers.CharField):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_null=True, **options)
+
+    def get_attribute(self, instance: Any) -> Any:
+        if "kind" not in instance.group:
+            raise SkipField
+        return instance.group["kind"]
+
+
 class GroupSerializer(SumSerializer):
     tenant = serializers.CharField(source="group.tenant", required=False)
     tenant_id = serializers.UUIDField(source="group.tenant_id", required=False)
     gpu_class = serializers.CharField(source="group.gpu_class", required=False)
     cluster = serializers.CharField(source="group.cluster", required=False)
+    kind = Kind(
+        source="group.kind", required=False, help_text="Null for records from before there were kinds."
+    )
     day = serializers.CharField(source="group.day", required=False)
     month = serializers.CharField(source="group.month", required=False)
 
@@ -152,19 +181,7 @@ class Usage(Readable):
     serializer_class = UsageSerializer
     tenants_may = "read"
     tenant_field = "tenant_id"
-    filters = {
-        "tenant": CharFilter(method=lambda records, _, name: records.filter(summaries.of_tenant(name))),
-        "tenant_id": UUIDFilter("tenant_id"),
-        "cluster": "cluster",
-        "gpu_class": "gpu_class",
-        "device": "device",
-        "workload": "workload",
-        "currency": CharFilter("currency", "iexact"),
-        "device_id": UUIDFilter("device_id"),
-        "updated_since": MomentFilter("updated_at", "gte"),
-        "start": MomentFilter(method=lambda records, _, at: summaries.overlapping(records, at, None)),
-        "end": MomentFilter(method=lambda records, _, at: summaries.overlapping(records, None, at)),
-    }
+    filters = INTERVAL_FILTERS | {"workload": "workload", "kind": "kind"}
     listings = {
         "list": (*Readable.listings["list"], "clip"),
         "summary": ("group_by", "page_size"),

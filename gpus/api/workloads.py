@@ -18,6 +18,7 @@ class WorkloadSerializer(RowSerializer):
             "namespace",
             "name",
             "group",
+            "spot",
             "devices",
             "phase",
             "reason",
@@ -40,6 +41,7 @@ class Workloads(Readable):
         "namespace": "namespace",
         "kind": "kind",
         "group": "group",
+        "spot": "spot",
         "phase": "phase",
         "reason": "reason",
     }

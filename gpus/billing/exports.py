@@ -20,6 +20,7 @@ from gpus.models import UsageRecord
 COLUMNS = (
     *("id", "tenant", "tenant_id", "cluster", "device", "device_id", "workload", "gpu_class", "count"),
     *("started_at", "ended_at", "estimated", "gpu_hours", "price_per_gpu_hour", "cost", "currency"),
+    "kind",
 )
 SUMMARY_COLUMNS = (
     *("month", "tenant", "tenant_id", "gpu_class", "in_use_gpu_hours", "held_idle_gpu_hours", "gpu_hours"),
@@ -104,6 +105,7 @@ def _cells(record: UsageRecord, now: datetime) -> tuple[Any, ...]:
         None if price is None else money.exact(price),
         None if price is None else f"{total.cost:f}",
         text(record.currency),
+        record.kind,
     )
 
 

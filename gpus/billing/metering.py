@@ -1,7 +1,7 @@
 """Writing usage records. Call these with the cluster's ledger locked, in the transaction of the change."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
@@ -9,55 +9,26 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db.models import Q
-from django.utils import timezone
 
-from gpus.billing import sharing
+from gpus.billing import earnings, intervals, sharing
+from gpus.billing.price_books import PriceBook, SpotBook
 from gpus.billing.sharing import Stretch
 from gpus.domain.ledger_rows import Device
+from gpus.domain.phases import OnExpiry, UsageKind
 from gpus.domain.timelines import NEVER
 from gpus.domain.transitions import Tick
-from gpus.models import GPUClass, GPUDevice, Price, PriceChange, UsageRecord
+from gpus.models import GPUDevice, UsageRecord
 from tenants.models import Tenant
-
-
-class PriceBook:
-    """What some tenants have paid for each class, at any time since `since`."""
-
-    def __init__(self, tenant_ids: Collection[UUID], since: datetime) -> None:
-        self.class_names: dict[UUID, str] = {}
-        self._now: dict[tuple[UUID, UUID | None], Decimal | None] = {}
-        for class_id, name, price in GPUClass.objects.order_by().values_list(
-            "pk", "name", "price_per_gpu_hour"
-        ):
-            self.class_names[class_id], self._now[class_id, None] = name, price
-        for own in Price.objects.filter(tenant__in=tenant_ids):
-            self._now[own.gpu_class_id, own.tenant_id] = own.price_per_gpu_hour
-        self._changes = list(PriceChange.objects.filter(at__gt=since).order_by("at"))
-
-    def at(self, class_id: UUID, tenant_id: UUID, moment: datetime) -> Decimal | None:
-        own = self._listed(class_id, tenant_id, moment)
-        return self._listed(class_id, None, moment) if own is None else own
-
-    def spans(
-        self, class_id: UUID, tenant_id: UUID, start: datetime
-    ) -> Iterator[tuple[datetime, Decimal | None]]:
-        """The price at `start`, and each different one since, with when it began."""
-        yield start, (price := self.at(class_id, tenant_id, start))
-        for change in self._changes:
-            if change.at > start and (later := self.at(class_id, tenant_id, change.at)) != price:
-                yield change.at, (price := later)
-
-    def _listed(self, class_id: UUID, tenant_id: UUID | None, moment: datetime) -> Decimal | None:
-        for change in self._changes:
-            if change.at > moment and (change.gpu_class_id, change.tenant_id) == (class_id, tenant_id):
-                return change.before
-        return self._now.get((class_id, tenant_id))
 
 
 def apply(cluster_name: str, ticks: Sequence[Tick]) -> None:
     """Each tick ends what was recorded from its time on, and records what has been true since."""
-    if not ticks:
-        return
+    if of_usage := [tick for tick in ticks if not tick.is_of_loans]:
+        _record_usage(cluster_name, of_usage)
+    earnings.apply(ticks)
+
+
+def _record_usage(cluster_name: str, ticks: Sequence[Tick]) -> None:
     since = min(tick.at for tick in ticks)
     own, shared = list[Tick](), defaultdict[UUID, list[Tick]](list)
     for tick in ticks:
@@ -78,7 +49,7 @@ def apply(cluster_name: str, ticks: Sequence[Tick]) -> None:
         holds |= {row.pk: row.as_plain() for row in GPUDevice.objects.filter(pk__in=unknown)}
     for hold in holds.values():
         clerk.divide(hold, shared[hold.id], histories[hold.id])
-    _save(list(clerk.written.values()))
+    intervals.save(UsageRecord, clerk.written.values(), also=["estimated"])
 
 
 class _Clerk:
@@ -90,6 +61,10 @@ class _Clerk:
     @cached_property
     def book(self) -> PriceBook:
         return PriceBook(self.payers, self.since)
+
+    @cached_property
+    def spot_book(self) -> SpotBook:
+        return SpotBook()
 
     def follow(self, tick: Tick, history: list[UsageRecord]) -> None:
         device = tick.device
@@ -109,7 +84,7 @@ class _Clerk:
         for record in records:
             if record.occupant_id:
                 stays[record.occupant_id].append(_stretch(record))
-        for device, at, workload, _ in ticks:
+        for device, at, workload, *_ in ticks:
             stays[device.id] = sharing.until(stays[device.id], at)
             stays[device.id] += [] if workload is None else [Stretch(at, NEVER, device.count, workload)]
         due = sharing.divide(hold.count, stays.pop(hold.id), stays, self._prices(hold, since))
@@ -132,6 +107,8 @@ class _Clerk:
                 self._record(hold, stretch, occupant_id)
 
     def _prices(self, device: Device, start: datetime) -> list[tuple[datetime, Decimal | None]]:
+        if device.spot:
+            return [(at, terms.price) for at, terms in self.spot_book.spans(device.gpu_class_id, start)]
         if device.price_per_gpu_hour is not None:
             return [(start, device.price_per_gpu_hour)]
         return list(self.book.spans(device.gpu_class_id, device.tenant_id, start))
@@ -144,6 +121,7 @@ class _Clerk:
             gpu_class=self.book.class_names[device.gpu_class_id],
             device_id=device.id,
             device=device.name,
+            kind=_kind_of(device),
             occupant_id=occupant_id,
             workload=stretch.workload,
             count=stretch.gpus,
@@ -156,29 +134,20 @@ class _Clerk:
         return record
 
 
+def _kind_of(device: Device) -> UsageKind:
+    if not device.is_held:
+        return UsageKind.SPOT if device.spot else UsageKind.ON_DEMAND
+    return (
+        UsageKind.RESERVED if device.reservation_id and device.on_expiry == OnExpiry.STOP else UsageKind.HELD
+    )
+
+
 def _stretch(record: UsageRecord) -> Stretch:
     end = record.ended_at or NEVER
     return Stretch(record.started_at, end, record.count, record.workload, record.price_per_gpu_hour)
 
 
 def _cut(history: list[UsageRecord], at: datetime, estimated: bool) -> list[UsageRecord]:
-    cut = [record for record in history if record.ended_at is None or record.ended_at > at]
-    for record in cut:
-        record.ended_at, record.estimated = max(at, record.started_at), estimated
+    for record in (cut := intervals.cut(history, at)):
+        record.estimated = estimated
     return cut
-
-
-def _save(records: list[UsageRecord]) -> None:
-    # A record that shrank to nothing is kept if it was stored, because a billing system may have read it.
-    kept = [r for r in records if r.ended_at != r.started_at or not r._state.adding]
-    now = timezone.now()
-    for record in kept:
-        record.updated_at = now
-    # Closed ones first: a device may have only one open record at any moment.
-    UsageRecord.objects.bulk_create(
-        sorted(kept, key=lambda record: record.ended_at is None),
-        batch_size=500,
-        update_conflicts=True,
-        unique_fields=["id"],
-        update_fields=["ended_at", "estimated", "updated_at"],
-    )

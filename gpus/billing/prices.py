@@ -14,8 +14,9 @@ from django.utils import timezone
 from clusters import locks
 from core import money
 from gpus.billing import metering
+from gpus.billing.price_books import SpotTerms
 from gpus.domain.transitions import Tick
-from gpus.models import GPUClass, GPUDevice, Price, PriceChange, UsageRecord
+from gpus.models import GPUClass, GPUDevice, Price, PriceChange, SpotChange, UsageRecord
 from tenants import records
 from tenants.models import Tenant
 
@@ -54,9 +55,9 @@ def changing(gpu_class: GPUClass, tenant: Tenant | None = None) -> Iterator[None
             return
         now = timezone.now()
         PriceChange.objects.create(gpu_class=gpu_class, tenant=tenant, before=before, at=now)
-        running = GPUDevice.objects.filter(gpu_class=gpu_class, metered__isnull=False).select_related(
-            "cluster"
-        )
+        running = GPUDevice.objects.filter(
+            gpu_class=gpu_class, metered__isnull=False, spot=False
+        ).select_related("cluster")
         if tenant is None:
             running = running.exclude(tenant__prices__gpu_class=gpu_class)
         else:
@@ -64,6 +65,18 @@ def changing(gpu_class: GPUClass, tenant: Tenant | None = None) -> Iterator[None
             pays_the_same = (listed if before is None else before) == (listed if after is None else after)
             running = running.none() if pays_the_same else running.filter(tenant=tenant)
         _split(running, now)
+
+
+@contextmanager
+def changing_spot(gpu_class: GPUClass) -> Iterator[None]:
+    """Wraps a write to the class's spot price or lender's share. Use it inside `changing`, which takes the locks."""
+    stored = GPUClass.objects.filter(pk=gpu_class.pk)
+    before = [SpotTerms.of(each) for each in stored.all()]
+    yield
+    if before and before != [SpotTerms.of(each) for each in stored.all()]:
+        now = timezone.now()
+        SpotChange.objects.create(gpu_class=gpu_class, at=now, **before[0]._asdict())
+        _split(gpu_class.devices.filter(spot=True, metered__isnull=False).select_related("cluster"), now)
 
 
 def follow_currency() -> None:

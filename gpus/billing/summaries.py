@@ -15,7 +15,7 @@ from core.errors import Invalid
 from gpus.models import UsageRecord
 from tenants.models import Tenant
 
-GROUPS = ("tenant", "gpu_class", "cluster", "day", "month")
+GROUPS = ("tenant", "gpu_class", "cluster", "kind", "day", "month")
 PLACES = 6
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -173,7 +173,7 @@ def summarise(
                     {_LABELS.get(label, label): value for label, value in zip(labels, key, strict=True)}
                 )
             (rows[key].in_use if workload else rows[key].held_idle).add(count, until - since, price, currency)
-    return [rows[key] for key in sorted(rows)]
+    return [rows[key] for key in sorted(rows, key=lambda key: [part or "" for part in key])]
 
 
 def grand_total(rows: Iterable[Row]) -> Row:
@@ -212,6 +212,7 @@ _COLUMNS = {
     "tenant": ("tenant_name", "tenant_id"),
     "gpu_class": ("gpu_class",),
     "cluster": ("cluster",),
+    "kind": ("kind",),
     "currency": ("currency",),
 }
 _LABELS = {"tenant_name": "tenant"}

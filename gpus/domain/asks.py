@@ -13,6 +13,7 @@ from gpus.domain.reasons import Reason
 MAX_ENTRIES = 64
 # Stands for the rest of a name that the API server has yet to generate. No real name has it.
 UNFINISHED_NAME = "*"
+_TRUTHS = {"true": True, "false": False, "": False}
 
 
 def invalid(message: str) -> Refusal:
@@ -21,6 +22,17 @@ def invalid(message: str) -> Refusal:
 
 def is_annotated(workload: Runnable) -> bool:
     return any(workload.annotations.get(key, "").strip(", \t\r\n") for key in (names.DEVICES, names.GPUS))
+
+
+def truth_of(annotation: str, text: str) -> bool:
+    if (truth := _TRUTHS.get(text.strip().lower())) is None:
+        raise invalid(f'{annotation} must be "true" or "false", not {text[:40]!r}.')
+    return truth
+
+
+def is_spot(workload: Runnable) -> bool:
+    """A malformed annotation asks for nothing. Admission has its own say about that."""
+    return bool(_TRUTHS.get(workload.annotations.get(names.SPOT, "").strip().lower()))
 
 
 def wants_gpus(workload: Runnable, offers: Offers) -> bool:

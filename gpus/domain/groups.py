@@ -8,7 +8,6 @@ from clusters.objects.facts.groups import POD_GROUPS, Marker, Membership
 from gpus.domain import asks
 
 MAX_SIZE = 1024
-_TRUTHS = {"true": True, "false": False, "": False}
 
 
 def key_of(workload: Runnable) -> str:
@@ -45,6 +44,4 @@ def size_of(group: Membership) -> int:
 
 
 def needs_one_fabric(group: Membership) -> bool:
-    if (truth := _TRUTHS.get(group.same_fabric.strip().lower())) is None:
-        raise asks.invalid(f'{names.SAME_FABRIC} must be "true" or "false", not {group.same_fabric[:40]!r}.')
-    return truth
+    return asks.truth_of(names.SAME_FABRIC, group.same_fabric)

@@ -51,6 +51,13 @@ class Device(Record, frozen=True, kw_only=True):
     group: str = ""
     ends_by: datetime | None = None
     promoted_at: datetime | None = None
+    lend: bool = False
+    lent: int = 0
+    reclaiming_since: datetime | None = None
+    spot: bool = False
+    borrowed: dict[str, int] = {}
+    reclaimed_at: datetime | None = None
+    overdue: bool = False
     metered: str | None = None
     metered_since: datetime | None = None
 
@@ -61,6 +68,11 @@ class Device(Record, frozen=True, kw_only=True):
     @property
     def is_held(self) -> bool:
         return self.type == DeviceType.HELD
+
+    @property
+    def yields(self) -> bool:
+        """Whether other work may count on its GPUs."""
+        return self.spot and not self.overdue
 
     def has_expired(self, now: datetime) -> bool:
         return self.expires_at is not None and self.expires_at <= now
@@ -76,6 +88,7 @@ class Reservation(Record, frozen=True, kw_only=True):
     created_at: datetime
     same_fabric: bool = False
     overflow: bool = True
+    lend: bool = False
     starts_at: datetime | None = None
     ends_at: datetime | None = None
     price_per_gpu_hour: Decimal | None = None
@@ -87,6 +100,7 @@ class Reservation(Record, frozen=True, kw_only=True):
     fabric: str = ""
     booked_nodes: list[str] = []
     failing_nodes: list[str] = []
+    imminent: bool = False
     warned_at: datetime | None = None
     released_at: datetime | None = None
     ended_at: datetime | None = None
@@ -123,6 +137,7 @@ class Attachment(Record, frozen=True, kw_only=True):
     node: str = ""
     started_at: datetime | None = None
     unbound_since: datetime | None = None
+    reclaiming_since: datetime | None = None
     ended: bool = False
 
     @property
@@ -167,6 +182,7 @@ class NodeState(Record, frozen=True, kw_only=True):
     quarantined_since: datetime | None = None
     earmarked: dict[str, int] = {}
     fabrics: dict[str, str] = {}
+    spot: dict[str, dict[str, int]] = {}
 
     @property
     def down_since(self) -> datetime | None:
@@ -202,6 +218,11 @@ class ClassStatus(Record, frozen=True, kw_only=True):
     startable: int = 0
     unavailable: int = 0
     unhealthy: int = 0
+    spot: int = 0
+    lent: int = 0
+    spot_startable: int = 0
+    spot_max_per_node: int = 0
+    reclaims: int = 0
     max_free_per_node: int = 0
     largest_hold: int = 0
     largest_node: int = 0
@@ -223,6 +244,7 @@ class Workload(Record, frozen=True, kw_only=True):
     changed_at: datetime
     announced: bool = False
     group: str = ""
+    spot: bool = False
 
     @property
     def key(self) -> str:

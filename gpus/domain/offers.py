@@ -48,6 +48,8 @@ class Offer:
     # In one cluster's `Offers`: it isn't offered there and has no device left there. Its resource stays guarded.
     absent: bool = False
     fabric_label: str = ""
+    # None means that it isn't sold as spot.
+    spot_price: Decimal | None = None
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -105,6 +107,7 @@ class Offers:
         self.by_name = {offer.name: offer for offer in self.all}
         self.resources = frozenset(offer.resource for offer in self.all)
         self.share_a_resource = len(self.resources) < len(self.all)
+        self.have_spot = any(offer.spot_price is not None for offer in self.all)
         self.have_caps = any(offer.max_cpu_per_gpu or offer.max_memory_per_gpu for offer in self.all)
         self.rivals = {
             later.name: earlier.name
@@ -210,6 +213,12 @@ def _bytes(amount: int) -> str:
 
 def deleted(offer: Offer) -> Wait:
     return Wait(Reason.CLASS_DELETED, f"The class {offer.name} is being withdrawn. Choose another.")
+
+
+def without_spot(offer: Offer) -> Wait | None:
+    if offer.spot_price is not None:
+        return None
+    return Wait(Reason.NO_SPOT_PRICE, f"The class {offer.name} has no spot price, so it isn't sold as spot.")
 
 
 # Devices that nodes advertise and that are certainly no GPUs. A GPU can't be told by its name.

@@ -1,4 +1,4 @@
-"""The modes of a class, the types of a device, and the phases of devices, reservations and workloads."""
+"""The modes of a class, the kinds of devices and usage, and the phases of devices, reservations and workloads."""
 
 from enum import StrEnum
 
@@ -12,6 +12,14 @@ class ClassMode(StrEnum):
 class DeviceType(StrEnum):
     HELD = "held"
     ON_DEMAND = "on_demand"
+
+
+class UsageKind(StrEnum):
+    ON_DEMAND = "on_demand"
+    HELD = "held"
+    # A commitment's. A reservation without dates is held, at the usual price.
+    RESERVED = "reserved"
+    SPOT = "spot"
 
 
 class Phase(StrEnum):

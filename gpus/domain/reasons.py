@@ -45,6 +45,8 @@ class Reason(StrEnum):
     MAKING_ROOM = "MakingRoom"
     HOLD_FULL = "HoldFull"
     HOLD_ENDING = "HoldEnding"
+    RECLAIMING = "Reclaiming"
+    RECLAIMED = "Reclaimed"
     # Of a reservation.
     NODE_UNAVAILABLE = "NodeUnavailable"
     CANCELLED = "Cancelled"
@@ -57,6 +59,7 @@ class Reason(StrEnum):
     QUOTA_EXCEEDED = "QuotaExceeded"
     POOL_AT_LIMIT = "PoolAtLimit"
     CLASS_DELETED = "ClassDeleted"
+    NO_SPOT_PRICE = "NoSpotPrice"
     RESOURCE_NAME_CONFLICT = "ResourceNameConflict"
     RESOURCE_NAME_NOT_PERMITTED = "ResourceNameNotPermitted"
     DEVICE_UNAVAILABLE = "DeviceUnavailable"

@@ -22,6 +22,7 @@ def holds_of(reservation: Reservation, since: datetime) -> list[Device]:
             created_at=since,
             for_namespace=reservation.namespace,
             overflow=reservation.overflow,
+            lend=reservation.lend,
             expires_at=reservation.ends_at,
             on_expiry=OnExpiry.STOP if reservation.ends_at else OnExpiry.WAIT,
             reservation_id=reservation.id,

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from gpus.domain.ledger_rows import Attachment, Device
 from gpus.domain.phases import Phase
+from gpus.domain.reasons import QUEUED
 
 
 class When(NamedTuple):
@@ -28,6 +29,8 @@ class Tick(NamedTuple):
     at: datetime
     workload: str | None
     estimated: bool = False
+    # Its usage goes on as it was. Only the holds that it borrows from have changed.
+    is_of_loans: bool = False
 
 
 class Transition(NamedTuple):
@@ -42,21 +45,35 @@ def change(device: Device, user: Attachment | None, when: When) -> Transition:
     if device.is_placed:
         workload = user.label if user and user.uid else ""
         phase = Phase.ATTACHED if workload or device.occupied else Phase.BOUND
-        if device.is_held or (user and user.started_at):
+        if (device.is_held and not device.reclaiming_since) or (user and user.started_at):
             metered = workload
     return _meter(replace(device, phase=phase, attachment_id=user.id if user else None), metered, when)
+
+
+def change_kind(device: Device, user: Attachment, when: When) -> Transition:
+    """As `change`, for a device of another type than it was. Its usage goes on in a new record."""
+    changed = change(device, user, when)
+    at = max(when.now, device.metered_since or when.now)
+    return changed._replace(tick=changed.tick or Tick(changed.device, at, changed.device.metered))
 
 
 def placed(device: Device, node: str, now: datetime) -> Device:
     """Like `lost`, this is for `change` to finish."""
     no_wait: dict[str, Any] = {"reason": "", "message": "", "exclusions": {}, "awaits_machine": False}
     no_wait |= {"provisional": False, "promoted_at": None}
+    no_wait |= {} if device.is_placed and device.node == node else {"reclaiming_since": None}
     return replace(device, phase=Phase.BOUND, node=node, placed_at=device.placed_at or now, **no_wait)
 
 
 def lost(device: Device, reason: str, message: str) -> Device:
     """The device keeps its node, where it has first claim."""
     return replace(device, phase=Phase.LOST, reason=reason, message=message)
+
+
+def unplaced(device: Device) -> Device:
+    of_its_stay: dict[str, Any] = {"ends_by": None, "borrowed": {}, "reclaimed_at": None, "overdue": False}
+    waiting: dict[str, Any] = {"reason": QUEUED.reason, "message": QUEUED.message}
+    return replace(device, phase=Phase.PENDING, node="", **waiting, **of_its_stay)
 
 
 def unbilled_since(device: Device, at: datetime) -> Device:
@@ -83,6 +100,12 @@ def leave(occupant: Device, when: When) -> Transition:
     """It is no longer within its hold. For `change` to finish, which starts the usage of its own."""
     left = _meter(occupant, None, when)
     return left._replace(device=replace(left.device, within_id=None))
+
+
+def borrow(device: Device, borrowed: dict[str, int], now: datetime) -> Transition:
+    device = replace(device, borrowed=borrowed)
+    tick = Tick(device, now, device.metered, is_of_loans=True)
+    return Transition(device, None if device.metered is None else tick)
 
 
 def end(device: Device, when: When) -> Transition:

@@ -82,8 +82,11 @@ class TenantTerms:
         return quotas.headroom(self.standings, gpu_class.pk)
 
 
-def can_start(gpu_class: GPUClass, status: ClassStatus, terms: TenantTerms | None) -> int:
+def can_start(
+    gpu_class: GPUClass, status: ClassStatus, terms: TenantTerms | None, *, spot: bool = False
+) -> int:
     if gpu_class.deleted_at or unusable(status) or not gpu_class.offer.is_offered_in(status.cluster_id):
         return 0
     headroom = terms.headroom(gpu_class) if terms else None
-    return status.startable if headroom is None else min(status.startable, headroom)
+    startable = status.spot_startable if spot else status.startable
+    return startable if headroom is None else min(startable, headroom)

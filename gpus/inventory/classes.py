@@ -36,7 +36,7 @@ def create(*, actor: str, **values: Any) -> GPUClass:
 
 def update(gpu_class: GPUClass, values: dict[str, Any], *, actor: str) -> GPUClass:
     values, lists = audiences.split(values)
-    with prices.changing(gpu_class):
+    with prices.changing(gpu_class), prices.changing_spot(gpu_class):
         changes = records.differences(gpu_class, values, fixed=FIXED)
         # Read under the lock, since another edit may have changed the other half of a pair.
         if current := GPUClass.objects.filter(pk=gpu_class.pk).first():

@@ -35,8 +35,8 @@ def devices_on(node: Node) -> QuerySet[GPUDevice]:
 
 
 def occupying(cluster_id: UUID) -> QuerySet[GPUDevice]:
-    """The devices that keep their nodes in use. A Lost one that has no workload only remembers its node."""
-    return GPUDevice.objects.filter(cluster=cluster_id).exclude(phase=Phase.LOST, attachment=None)
+    """The devices that keep their nodes in use. Spot ones don't, nor a Lost one that has no workload."""
+    return GPUDevice.objects.filter(cluster=cluster_id, spot=False).exclude(phase=Phase.LOST, attachment=None)
 
 
 def booked_nodes(cluster_id: UUID) -> set[str]:

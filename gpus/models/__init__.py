@@ -1,4 +1,4 @@
-from gpus.models.catalogue import GPUClass, Price, PriceChange, Quota
+from gpus.models.catalogue import GPUClass, Price, PriceChange, Quota, SpotChange
 from gpus.models.incidents import AffectedDevice, Incident
 from gpus.models.ledger import (
     Attachment,
@@ -10,9 +10,9 @@ from gpus.models.ledger import (
     KeptRoom,
     LedgerRow,
 )
-from gpus.models.reports import ClassStatus, Node, PlacementTime, Workload
+from gpus.models.reports import ClassStatus, Node, PlacementTime, ReclaimTime, Workload
 from gpus.models.reservations import Reservation
-from gpus.models.usage import FormerTenant, UsageRecord
+from gpus.models.usage import Earning, FormerTenant, UsageRecord
 
 __all__ = [
     "AffectedDevice",
@@ -20,6 +20,7 @@ __all__ = [
     "Avoidance",
     "Claim",
     "ClassStatus",
+    "Earning",
     "ForcedRelease",
     "FormerTenant",
     "GPUClass",
@@ -33,7 +34,9 @@ __all__ = [
     "Price",
     "PriceChange",
     "Quota",
+    "ReclaimTime",
     "Reservation",
+    "SpotChange",
     "UsageRecord",
     "Workload",
 ]

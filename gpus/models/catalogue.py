@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from decimal import Decimal
 from typing import TypeVar
 from uuid import UUID
 
@@ -15,7 +16,7 @@ from core.compiled_queries import compiled
 from core.fields import Identified, name_field
 from gpus.domain.offers import Offer, Offers
 from gpus.domain.phases import ClassMode
-from gpus.models.fields import AT_MOST_INT32, GPU_COUNT, choices, price_field
+from gpus.models.fields import AT_MOST_INT32, GPU_COUNT, choices, price_field, share_field
 from tenants import family
 from tenants.models import Tenant
 
@@ -124,6 +125,18 @@ class GPUClass(Identified):
         blank=True,
         help_text="For reservations with dates. Without it, only a hoster can book one.",
     )
+    spot_price_per_gpu_hour = price_field(
+        verbose_name="spot price per GPU-hour",
+        null=True,
+        blank=True,
+        help_text="For work that may be reclaimed. Without it no spot is sold, and any that runs is reclaimed.",
+    )
+    lender_share = share_field(
+        default=Decimal(0),
+        db_default=Decimal(0),
+        blank=True,
+        help_text="From 0 to 1: the part of the spot price that a lent hold earns, as a credit.",
+    )
     fabric_label = models.CharField(
         max_length=317,
         blank=True,
@@ -170,6 +183,7 @@ class GPUClass(Identified):
             cluster_ids=_ids(self.cluster_ids),
             tenant_ids=_ids(self.tenant_ids),
             fabric_label=self.fabric_label,
+            spot_price=self.spot_price_per_gpu_hour,
         )
 
     @staticmethod
@@ -249,3 +263,15 @@ class PriceChange(models.Model):
 
     def __str__(self) -> str:
         return f"{self.before} until {self.at}"
+
+
+class SpotChange(models.Model):
+    """What a class's spot price and lender's share were until `at`."""
+
+    gpu_class = models.ForeignKey(GPUClass, models.CASCADE, related_name="+")
+    price = price_field(null=True)
+    share = share_field()
+    at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"{self.price} until {self.at}"

@@ -19,3 +19,17 @@ def choices(terms: type[StrEnum]) -> list[tuple[str, str]]:
 
 def price_field(**options: Any) -> "models.DecimalField[Any, Any]":
     return models.DecimalField(max_digits=14, decimal_places=6, validators=[MinValueValidator(0)], **options)
+
+
+def lend_field() -> "models.BooleanField[bool, bool]":
+    return models.BooleanField(
+        default=False,
+        db_default=False,
+        help_text="Spot work may use its idle GPUs, for a credit. Yours then starts up to the notice later, "
+        "and GPU memory isn't wiped in between.",
+    )
+
+
+def share_field(**options: Any) -> "models.DecimalField[Any, Any]":
+    bounds = [MinValueValidator(0), MaxValueValidator(1)]
+    return models.DecimalField(max_digits=5, decimal_places=4, validators=bounds, **options)

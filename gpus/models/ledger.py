@@ -11,7 +11,7 @@ from core.fields import Identified, name_field, validate_name
 from gpus.domain import ledger_rows
 from gpus.domain.phases import DeviceType, OnExpiry, Phase
 from gpus.models.catalogue import GPUClass
-from gpus.models.fields import GPU_COUNT, choices, price_field
+from gpus.models.fields import GPU_COUNT, choices, lend_field, price_field
 from tenants.models import Tenant
 
 R = TypeVar("R", bound=ledger_rows.Record)
@@ -62,6 +62,8 @@ class Attachment(LedgerRow):
     started_at = models.DateTimeField(null=True)
     # Since when it has had its GPUs and no pod that a kubelet has answered for.
     unbound_since = models.DateTimeField(null=True)
+    # Since when it is pinned with its gate still closed, because spot work has yet to leave.
+    reclaiming_since = models.DateTimeField(null=True)
     # Admission saw it end before a pass did, so a successor may queue for its devices.
     ended = models.BooleanField(default=False)
 
@@ -74,6 +76,11 @@ class Attachment(LedgerRow):
             models.Index(fields=["namespace"], condition=Q(uid=""), name="unseen_attachments"),
             models.Index(
                 fields=["unbound_since"], condition=~Q(unbound_since=None), name="unbound_attachments"
+            ),
+            models.Index(
+                fields=["reclaiming_since"],
+                condition=~Q(reclaiming_since=None),
+                name="reclaiming_attachments",
             ),
         ]
 
@@ -164,6 +171,20 @@ class GPUDevice(LedgerRow):
     ends_by = models.DateTimeField(null=True, editable=False)
     # When a hoster moved it to the front of the queue.
     promoted_at = models.DateTimeField(null=True, editable=False)
+    lend = lend_field()
+    lent = models.PositiveIntegerField(
+        default=0, db_default=0, editable=False, help_text="How many of a hold's GPUs spot work runs on."
+    )
+    # Since when a hold has been on a node that spot work has yet to leave. It isn't billed meanwhile.
+    reclaiming_since = models.DateTimeField(null=True, editable=False)
+    spot = models.BooleanField(
+        default=False, db_default=False, editable=False, help_text="It is cheaper, and may be reclaimed."
+    )
+    # By a lent hold's id, how many of its GPUs this spot device runs on. Never shown to a tenant.
+    borrowed = models.JSONField(default=dict, db_default={}, editable=False)
+    reclaimed_at = models.DateTimeField(null=True, editable=False, help_text="When its notice began.")
+    # Its pod has outlived the notice by far, so nobody counts on its GPUs any more.
+    overdue = models.BooleanField(default=False, db_default=False, editable=False)
     # What its open usage record says: a workload, "" for idle, or null without a record.
     metered = models.CharField(max_length=400, null=True, editable=False)  # noqa: DJ001
     metered_since = models.DateTimeField(null=True, editable=False)

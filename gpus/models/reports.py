@@ -51,6 +51,11 @@ class Node(LedgerRow):
         default=dict, db_default={}, help_text="By class, the unavailable GPUs that are kept for someone."
     )
     fabrics = models.JSONField(default=dict, db_default={}, help_text="By class, the fabric that it is on.")
+    spot = models.JSONField(
+        default=dict,
+        db_default={},
+        help_text="By class, the GPUs that run spot work, and the lent among them.",
+    )
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="one_row_per_node")]
@@ -84,6 +89,14 @@ class ClassStatus(LedgerRow):
     unavailable = models.BigIntegerField(default=0)
     # What nodes have or had and don't offer. These are not part of `allocatable`.
     unhealthy = models.BigIntegerField(default=0, db_default=0)
+    # Spot work runs on GPUs that count above as free, unavailable or held idle. `lent` are those in holds.
+    spot = models.BigIntegerField(default=0, db_default=0)
+    lent = models.BigIntegerField(default=0, db_default=0)
+    # What more spot work could start on, in all and on one node.
+    spot_startable = models.BigIntegerField(default=0, db_default=0)
+    spot_max_per_node = models.BigIntegerField(default=0, db_default=0)
+    # How many spot workloads have ever been reclaimed.
+    reclaims = models.BigIntegerField(default=0, db_default=0)
     max_free_per_node = models.BigIntegerField(default=0)
     # The largest hold that would be placed now, and the largest that could ever be.
     largest_hold = models.BigIntegerField(default=0)
@@ -114,18 +127,30 @@ class Workload(LedgerRow):
     # Whether the cluster has an Event for this reason.
     announced = models.BooleanField(default=False)
     group = models.CharField(max_length=253, blank=True, default="", db_default="")
+    spot = models.BooleanField(default=False, db_default=False)
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
 
 
-class PlacementTime(models.Model):
-    """One bucket of a cluster's histogram. See `gpus.passes.placement_times`."""
+class WaitBucket(models.Model):
+    """One bucket of a cluster's histogram. See `gpus.passes.waiting_times`."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
     bucket = models.PositiveSmallIntegerField()
     count = models.PositiveBigIntegerField()
     seconds = models.FloatField()
 
+    class Meta:
+        abstract = True
+
     def __str__(self) -> str:
         return f"Bucket {self.bucket}"
+
+
+class PlacementTime(WaitBucket):
+    """How long devices waited for their first node."""
+
+
+class ReclaimTime(WaitBucket):
+    """How long workloads waited for spot work to leave."""

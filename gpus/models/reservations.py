@@ -11,7 +11,7 @@ from core.fields import name_field, validate_name
 from gpus.domain import ledger_rows
 from gpus.domain.phases import ReservationPhase
 from gpus.models.catalogue import GPUClass
-from gpus.models.fields import GPU_COUNT, choices, price_field
+from gpus.models.fields import GPU_COUNT, choices, lend_field, price_field
 from gpus.models.ledger import LedgerRow, as_record
 from tenants.models import Tenant
 
@@ -41,6 +41,7 @@ class Reservation(LedgerRow):
     overflow = models.BooleanField(
         default=True, help_text="A workload that finds no room inside goes on demand. Otherwise it waits."
     )
+    lend = lend_field()
     starts_at = models.DateTimeField(null=True, blank=True, help_text="Now, if left out.")
     ends_at = models.DateTimeField(
         null=True, blank=True, help_text="Makes it a commitment, billed whether it is used or not."
@@ -71,6 +72,8 @@ class Reservation(LedgerRow):
     # While it is Booked: its nodes, and those of them that can't supply it and have no replacement.
     booked_nodes = models.JSONField(default=list, editable=False)
     failing_nodes = models.JSONField(default=list, editable=False)
+    # It starts so soon that spot work must leave its nodes now.
+    imminent = models.BooleanField(default=False, db_default=False, editable=False)
     # When its tenant was last told that it ends soon.
     warned_at = models.DateTimeField(null=True, editable=False)
     released_at = models.DateTimeField(null=True, editable=False)

@@ -16,6 +16,7 @@ from clusters.objects import Json, names, text
 from clusters.objects.facts import Pod
 from clusters.objects.reading import dig
 from gpus.admission.gate import bind, pin, ungate
+from gpus.domain.keys import key_of
 from gpus.domain.ledger_rows import Attachment, Workload
 from gpus.planner.state.plan import Plan
 
@@ -99,6 +100,10 @@ def _writes_to_pods(api: Kube, plan: Plan) -> list[Write]:
     sends += [
         ("stop", pod, partial(api.stop, pod.name, pod.namespace, pod.uid, grace)) for pod, grace in plan.stop
     ]
+    sends += [
+        ("reclaim", pod, partial(_reclaim, api, pod, grace, plan.after.workloads.first("key", key_of(pod))))
+        for pod, grace in plan.reclaim
+    ]
     writes = (Write(f"{verb} {pod.uid}", pod.namespace, send) for verb, pod, send in sends)
     # Two steps may ask for the same deletion.
     return list({write.key: write for write in writes}.values())
@@ -139,6 +144,17 @@ def _delete_unbound(api: Kube, pod: Pod) -> None:
     if live and not dig(live, "spec", "nodeName"):
         version = live["metadata"]["resourceVersion"]
         api.delete(kube.PODS, pod.name, pod.namespace, uid=pod.uid, resourceVersion=version)
+
+
+def _reclaim(api: Kube, pod: Pod, grace_seconds: int, workload: Workload | None) -> None:
+    """The Event comes first, and an eviction marks the pod as disrupted for its Job. Neither may hold it up."""
+    # If the API server is out of reach, the last call says so.
+    if workload:
+        with suppress(KubeError):
+            _announce(api, workload)
+    with suppress(KubeError):
+        api.evict(pod.name, pod.namespace, pod.uid, grace_seconds)
+    api.stop(pod.name, pod.namespace, pod.uid, grace_seconds)
 
 
 def _announce(api: Kube, workload: Workload) -> None:

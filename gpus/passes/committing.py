@@ -18,7 +18,7 @@ from gpus.allocation.loading import MODELS, Loader
 from gpus.billing import metering
 from gpus.domain import ledger_rows
 from gpus.domain.ledger_rows import Record
-from gpus.passes import leaving_out, placement_times
+from gpus.passes import leaving_out, waiting_times
 from gpus.passes.leaving_out import Change, Part
 from gpus.planner.state.plan import Note, Plan
 from tenants import events
@@ -59,7 +59,7 @@ def commit(loader: Loader, lease: Lease, plan: Plan, decide_again: Callable[[], 
 
 def _write(edit: ledger.Edit, cluster: Cluster, plan: Plan) -> None:
     _write_parts(edit, cluster, [Part(plan.changes(), plan.ticks, plan.notes)])
-    placement_times.record(cluster.pk, plan)
+    waiting_times.record(cluster.pk, plan)
 
 
 def _write_parts(edit: ledger.Edit, cluster: Cluster, parts: Sequence[Part]) -> None:

@@ -164,7 +164,7 @@ def _park(view: Snapshot, workload: Runnable, wait: Wait, tenant_id: UUID | None
 def _what_it_asks(view: Snapshot, workload: Runnable) -> Hashable:
     """All that admission's verdict depends on."""
     offers, owner, scheduling = view.offers, asks.claim_owner(workload), workload.scheduling
-    annotations = [workload.annotations.get(name) for name in (names.DEVICES, names.GPUS)]
+    annotations = [workload.annotations.get(name) for name in (names.DEVICES, names.GPUS, names.SPOT)]
     requests = offers.units_in(workload.requests)
     if offers.have_caps and not _is_within_every_cap(offers, workload, requests):
         requests = workload.requests

@@ -19,7 +19,7 @@ from gpus.planner.observing import (
     replacements,
     unstarted,
 )
-from gpus.planner.placing import bookings, gates, serving, stopping
+from gpus.planner.placing import awaiting_spot, bookings, gates, lending, reclaiming, serving, stopping
 from gpus.planner.reporting import classes, nodes, reservations, workloads
 from gpus.planner.state import occupancy
 from gpus.planner.state.plan import Plan
@@ -41,10 +41,13 @@ STEPS = (
     lost_capacity.lose,
     lost_capacity.lose_unusable,
     replacements.give_up,
+    awaiting_spot.give_up,
     occupancy.follow,
     # What to do about it.
     bookings.keep,
     serving.serve,
+    awaiting_spot.follow,
+    lending.follow,
     occupancy.follow,
     lost_capacity.stop_clocks,
     incidents.follow_devices,
@@ -53,6 +56,7 @@ STEPS = (
     gates.explain_unbound,
     gates.evict_from_draining,
     stopping.stop_due,
+    reclaiming.delete_victims,
     # What to tell.
     reservations.report,
     workloads.report,

@@ -28,7 +28,7 @@ class WorkerPoolSerializer(RowSerializer):
         model = WorkerPool
         fields = [
             *("id", "name", "tenant", "cluster", "namespace", "image", "replicas", "command", "args", "env"),
-            *("scratch_path", "scratch_size", "gpu_class", "gpus_per_worker", "template", "status"),
+            *("scratch_path", "scratch_size", "gpu_class", "gpus_per_worker", "spot", "template", "status"),
             *("created_at", "deleted_at"),
         ]
         extra_kwargs = {

@@ -33,7 +33,7 @@ def is_mirrored(cluster: Cluster) -> bool:
 
 
 def device_names(cluster: Cluster, name: str) -> str:
-    devices = GPUDevice.objects.filter(cluster=cluster, node=name).order_by("created_at")
+    devices = GPUDevice.objects.filter(cluster=cluster, node=name, spot=False).order_by("created_at")
     return some([f"{tenant}/{device}" for tenant, device in devices.values_list("tenant__name", "name")])
 
 

@@ -44,6 +44,9 @@ class WorkerPool(Identified):
         validators=GPU_COUNT,
         help_text="1 by default, with a class.",
     )
+    spot = models.BooleanField(
+        default=False, db_default=False, help_text="Its workers pay the spot price, and may be reclaimed."
+    )
     template = models.JSONField(
         default=dict,
         blank=True,

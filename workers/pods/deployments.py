@@ -10,6 +10,7 @@ def manifest(pool: WorkerPool, tag: str) -> Json:
     selector = {names.WORKER_POOL: pool.name}
     labels = selector | names.MANAGED_BY
     asked = {names.GPUS: f"{pool.gpu_class}={pool.gpus_per_worker}"} if pool.gpu_class else {}
+    asked |= {names.SPOT: "true"} if pool.spot else {}
     spec = {
         "replicas": pool.replicas,
         "selector": {"matchLabels": selector},

@@ -106,9 +106,9 @@ def _completed(pool: WorkerPool, values: dict[str, Any], by_tenant: bool) -> dic
             _refuse_privileges(values["template"], pool.template)
     gpu_class = values.get("gpu_class", pool.gpu_class)
     if gpu_class is None:
-        if values.get("gpus_per_worker"):
+        if values.get("gpus_per_worker") or (values.get("spot") and not pool.spot):
             raise Invalid("gpu_class", "Name the class of the workers' GPUs.", "required")
-        return values | {"gpus_per_worker": None}
+        return values | {"gpus_per_worker": None, "spot": False}
     count = values.get("gpus_per_worker", pool.gpus_per_worker) or 1
     offer = gpu_class.offer
     has_other_gpus = (gpu_class, count) != (pool.gpu_class, pool.gpus_per_worker)
@@ -117,6 +117,9 @@ def _completed(pool: WorkerPool, values: dict[str, Any], by_tenant: bool) -> dic
         if offer.is_for_vms:
             raise Invalid("gpu_class", f"{offer.name} is a {offer.mode} class, which only VMs can use.")
         offer.refuse_above_max_count(count, "gpus_per_worker")
+    is_new_spot = values.get("spot", pool.spot) and (gpu_class != pool.gpu_class or not pool.spot)
+    if is_new_spot and (wait := offers.without_spot(offer)):
+        raise Invalid("spot", wait.message, wait.reason.code)
     # A pool that a lowered cap has left behind can still be scaled down.
     requests = _requests(values.get("template", pool.template))
     if (has_other_gpus or requests != _requests(pool.template)) and (

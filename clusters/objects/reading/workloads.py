@@ -5,7 +5,7 @@ from clusters.objects.facts.workloads import USUAL_GRACE_SECONDS
 from clusters.objects.reading import groups, guest_devices, guest_status, pod_status, scheduling
 from clusters.objects.reading.paths import dig
 
-_OUR_ANNOTATIONS = (names.DEVICES, names.GPUS, names.ATTACHMENT)
+_OUR_ANNOTATIONS = (names.DEVICES, names.GPUS, names.SPOT, names.ATTACHMENT)
 _DEFAULT_SCHEDULER = "default-scheduler"
 # The API server's own limit for a deadline. A grace has none.
 _LONGEST_SECONDS = 2**31

@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 from django.db.models import Q, QuerySet
@@ -15,20 +16,13 @@ from controlplane.console.page import Page
 from controlplane.console.widgets import Panel, Table, badge, url
 from core.wording import counted
 from gpus.domain.phases import ClassMode
-from gpus.inventory import audiences, availability, classes, discovery
+from gpus.inventory import audiences, availability, classes, discovery, spot_terms
 from gpus.models import ClassStatus, GPUClass, GPUDevice, Price, Reservation
 from gpus.models.fields import choices
 
+PRICES = ("price_per_gpu_hour", "reserved_price_per_gpu_hour", "spot_price_per_gpu_hour", "lender_share")
 CHANGEABLE = (
-    *(
-        "resource_name",
-        "price_per_gpu_hour",
-        "reserved_price_per_gpu_hour",
-        "memory_mib",
-        "max_count",
-        "cpu_per_gpu",
-        "memory_per_gpu",
-    ),
+    *("resource_name", *PRICES, "memory_mib", "max_count", "cpu_per_gpu", "memory_per_gpu"),
     *("max_cpu_per_gpu", "max_memory_per_gpu", "node_selector", "tolerations", "fabric_label"),
 )
 
@@ -67,11 +61,19 @@ class AddClass(Add[GPUClass]):
         return gpu_class
 
 
+def _update(form: Action[GPUClass], values: Values) -> GPUClass:
+    if "lender_share" in values:
+        values["lender_share"] = values["lender_share"] or Decimal(0)
+    for warning in spot_terms.warnings_before(form.row, values):
+        form.confirm(warning)
+    return classes.update(form.row, values, actor=form.actor)
+
+
 class EditClass(Edit[GPUClass]):
     asks = CHANGEABLE
 
     def perform(self, values: Values) -> GPUClass:
-        return classes.update(self.row, values, actor=self.actor)
+        return _update(self, values)
 
 
 class SetAudience(Edit[GPUClass]):
@@ -99,22 +101,25 @@ class SetAudience(Edit[GPUClass]):
 
 class SetPrice(Action[GPUClass]):
     verb, label, done = "price", "Set price", "The new price applies from now."
-    asks = ("price_per_gpu_hour", "reserved_price_per_gpu_hour")
+    asks = PRICES
 
     def is_permitted(self) -> bool:
         return self.viewer.sees_fleet and self.viewer.has("change", Price)
 
     def effect(self) -> list[str]:
         # An occupant is billed through its hold, and a commitment keeps its own price.
-        billed = self.row.devices.filter(within=None, reservation__ends_at=None).exclude(metered=None)
+        billed = self.row.devices.filter(within=None, reservation__ends_at=None, spot=False).exclude(
+            metered=None
+        )
         running = billed.exclude(tenant__prices__gpu_class=self.row).count()
         return [
             f"It applies from now, also to {counted(running, 'device')} at the list price. The past stays.",
             "The reserved price applies to new bookings only.",
+            "The spot price and the lender's share apply to running spot work too.",
         ]
 
     def perform(self, values: Values) -> GPUClass:
-        return classes.update(self.row, values, actor=self.actor)
+        return _update(self, values)
 
 
 class Withdraw(Delete[GPUClass]):
@@ -155,6 +160,12 @@ def _reserved_price(gpu_class: GPUClass) -> str:
     return "Only a hoster can book it" if price is None else widgets.price(price)
 
 
+def _spot_price(gpu_class: GPUClass) -> str:
+    if (price := gpu_class.spot_price_per_gpu_hour) is None:
+        return "Not sold as spot"
+    return f"{widgets.price(price)}, of which lenders earn {(gpu_class.lender_share * 100).normalize():f}%"
+
+
 class Classes(Page[GPUClass]):
     icon = "chip"
     about = "What tenants can order: a kind of GPU, how it is handed over, and its price."
@@ -169,6 +180,7 @@ class Classes(Page[GPUClass]):
     details = (
         Column("Offered", audiences.describe),
         Column("Reserved, per GPU-hour", _reserved_price),
+        Column("Spot, per GPU-hour", _spot_price),
         Column("Fabric label", lambda c: widgets.code(c.fabric_label)),
         Column("Resource name", lambda c: widgets.code(c.resource_name)),
         Column("Memory", lambda c: c.memory_mib and f"{c.memory_mib:,} MiB"),

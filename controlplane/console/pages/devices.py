@@ -28,7 +28,7 @@ from controlplane.console.widgets import Panel, badge
 from gpus.allocation import queue, stranded_holds
 from gpus.domain import groups
 from gpus.domain.phases import DeviceType, OnExpiry, Phase
-from gpus.models import GPUDevice, Incident, Node, UsageRecord
+from gpus.models import Earning, GPUDevice, Incident, Node, UsageRecord
 from gpus.models.fields import choices
 from tenants import family
 from workers.machines.pools import holdups
@@ -37,7 +37,12 @@ from workers.models import MachinePool
 
 def status_of(device: GPUDevice) -> str:
     return widgets.together(
-        [badge(device.phase), device.degraded and badge("Degraded"), device.released_at and badge("Released")]
+        [
+            badge(device.phase),
+            (device.reclaimed_at or device.reclaiming_since) and badge("Reclaiming", "warn"),
+            device.degraded and badge("Degraded"),
+            device.released_at and badge("Released"),
+        ]
     )
 
 
@@ -46,9 +51,22 @@ def node_of(device: Any) -> Node | str:
 
 
 def type_of(device: GPUDevice) -> str:
+    lent = f"{device.lent} lent" if device.lend or device.lent else ""
     if device.for_namespace:
-        return widgets.captioned("shared hold", f"{device.occupied} of {device.count} in use")
+        return widgets.captioned(
+            "shared hold", f"{device.occupied} of {device.count} in use{lent and ', '}{lent}"
+        )
+    if device.spot or lent:
+        return "spot" if device.spot else widgets.captioned("held", lent)
     return "inside a hold" if device.within_id else device.get_type_display()
+
+
+def _lending(device: GPUDevice) -> str:
+    return sharing_panels.lending_of(device, device.lent) if device.type == DeviceType.HELD else ""
+
+
+def _of_type(kind: str) -> Q:
+    return {"spot": Q(spot=True), "lent": Q(lend=True)}.get(kind, Q(type=kind))
 
 
 def _on_expiry(device: GPUDevice) -> str:
@@ -82,6 +100,7 @@ class Devices(Page[GPUDevice]):
         Column("For VM", "for_vm"),
         Column("Shared in", "for_namespace", optional=True),
         Column("When it is full", lambda d: d.for_namespace and sharing_panels.when_full(d), optional=True),
+        Column("Lending", _lending, optional=True),
         Column("Inside", "within", optional=True),
         Column("Reservation", lambda device: (device.within or device).reservation, optional=True),
         Column("Group", lambda device: groups.name_in(device.group), optional=True),
@@ -99,7 +118,7 @@ class Devices(Page[GPUDevice]):
             | {"Waiting": Q(phase__in=[Phase.PENDING, Phase.LOST]), "Degraded": Q(degraded=True)},
         ),
         *(BY_TENANT, BY_CLASS, BY_CLUSTER),
-        by("type", "type", choices(DeviceType)),
+        by("type", _of_type, [*choices(DeviceType), "spot", "lent"]),
         by("node", "node", fleet_only=True),
         by("reservation", "reservation"),
         by("inside", sharing_panels.inside),
@@ -114,6 +133,7 @@ class Devices(Page[GPUDevice]):
         device_actions.Hold,
         device_actions.SetExpiry,
         device_actions.Share,
+        device_actions.Lend,
         device_actions.Release,
         device_actions.ReleaseByForce,
     )
@@ -127,7 +147,12 @@ class Devices(Page[GPUDevice]):
 
     def is_in_progress(self, row: GPUDevice) -> bool:
         return row.phase in (Phase.PENDING, Phase.LOST) or bool(
-            row.move_to or row.released_at or row.degraded
+            row.move_to
+            or row.released_at
+            or row.degraded
+            or row.reclaimed_at
+            or row.reclaiming_since
+            or row.lent
         )
 
     def notices(self, request: HttpRequest, row: GPUDevice) -> list[str]:
@@ -158,10 +183,14 @@ class Devices(Page[GPUDevice]):
         usage = self.panel(request, UsageRecord, hidden, device=row.within_id or row.pk)
         if usage and row.within_id:
             usage.title = "Usage of its hold"
+        earned = (
+            self.panel(request, Earning, ["class"], device=row.pk) if row.type == DeviceType.HELD else None
+        )
         explains = row.exclusions and Viewer.of(request).sees_fleet
         return [
             Panel("Why no node takes it", widgets.exclusions(row.exclusions)) if explains else None,
             sharing_panels.occupants(self, request, row) if row.for_namespace else None,
             usage,
+            earned if earned and earned.body.rows else None,
             incidents if incidents and incidents.body.rows else None,
         ]

@@ -85,6 +85,10 @@ class Reservations(Page[Reservation]):
         Column("Namespace", "namespace"),
         Column("On one fast network", "same_fabric"),
         Column("When it is full", sharing_panels.when_full),
+        Column(
+            "Lending",
+            lambda row: sharing_panels.lending_of(row, sum(hold.lent for hold in row.devices.all())),
+        ),
         Column("Place in the queue", _place, optional=True),
         Column("Fabric", "fabric", fleet_only=True, optional=True),
         Column("Booked nodes", _nodes, fleet_only=True, optional=True),
@@ -104,6 +108,7 @@ class Reservations(Page[Reservation]):
         booking.Reserve,
         reservation_changes.Extend,
         reservation_changes.SetOverflow,
+        reservation_changes.Lend,
         reservation_changes.Release,
         reservation_changes.Cancel,
         reservation_changes.Remove,

@@ -25,7 +25,7 @@ from gpus.allocation import quotas
 from gpus.billing import summaries
 from gpus.domain import quota_arithmetic
 from gpus.inventory import audiences
-from gpus.models import GPUDevice, Price, Quota, Reservation, UsageRecord
+from gpus.models import Earning, GPUDevice, Price, Quota, Reservation, UsageRecord
 from tenants import family, tenancy
 from tenants.models import Tenant, Token
 from workers.models import WorkerPool
@@ -190,7 +190,10 @@ class Tenants(Page[Tenant]):
             return []
         now, records = timezone.now(), UsageRecord.objects.filter(tenant_id=tenant.pk)
         month = summaries.summarise(records, summaries.month_of(now), now, ["gpu_class"], now)
-        days = charts.usage(charts.days_of(records, now), now, for_hoster=Viewer.of(request).sees_fleet)
+        summed = charts.days_of(records, Earning.objects.filter(tenant_id=tenant.pk), now)
+        days = charts.usage(summed, now, for_hoster=Viewer.of(request).sees_fleet) + charts.lending(
+            summed, now
+        )
         drawn = widgets.part("charts", charts=days)
         return [
             Panel(

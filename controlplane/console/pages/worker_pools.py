@@ -25,7 +25,7 @@ from workers.models import WorkerPool
 from workers.pods import pools
 
 CHANGEABLE = (
-    *("image", "replicas", "gpu_class", "gpus_per_worker", "command", "args", "env"),
+    *("image", "replicas", "gpu_class", "gpus_per_worker", "spot", "command", "args", "env"),
     *("scratch_path", "scratch_size", "template"),
 )
 
@@ -139,6 +139,7 @@ class WorkerPools(Page[WorkerPool]):
     details = (
         CLUSTER,
         Column("Namespace", "namespace"),
+        Column("Spot", "spot"),
         Column("Command", "command"),
         Column("Arguments", "args"),
         Column("Environment variables", lambda pool: ", ".join(pool.env)),

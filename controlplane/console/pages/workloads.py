@@ -21,6 +21,10 @@ from gpus.domain.phases import WorkloadPhase
 from gpus.models import GPUDevice, Reservation, Workload
 
 
+def status_of(workload: Workload) -> str:
+    return widgets.together([badge(workload.phase), workload.spot and badge("Spot")])
+
+
 def _devices_of(workload: Workload) -> QuerySet[GPUDevice]:
     """A shared hold stands in for the device that the workload has inside it."""
     return GPUDevice.objects.filter(tenant=workload.tenant_id, name__in=workload.devices)
@@ -52,7 +56,7 @@ class Workloads(Page[Workload]):
     has_timeline = False
     columns = (
         itself(),
-        status_column(lambda workload: badge(workload.phase), "phase"),
+        status_column(status_of, "phase"),
         sortable("Kind", "kind"),
         TENANT,
         Column("Group", "group", "group", key="group", optional=True),
@@ -76,7 +80,7 @@ class Workloads(Page[Workload]):
     search_fields = ("name", "namespace", "kind", "tenant__name", "reason", "group")
 
     def status(self, row: Workload) -> str:
-        return badge(row.phase)
+        return status_of(row)
 
     def is_in_progress(self, row: Workload) -> bool:
         return row.phase in (WorkloadPhase.WAITING, WorkloadPhase.STARTING, WorkloadPhase.STOPPING)

@@ -17,7 +17,7 @@ FABRIC = "nvidia.com/gpu.clique"
 # The fabric of each H200 node.
 FABRICS = ("east-spine",) * 4 + ("west-spine",) * 2
 L4_NODES = {"nvidia.com/gpu.product": "NVIDIA-L4"}
-DEVICES, GPUS = "gpuplane.io/devices", "gpuplane.io/gpus"
+DEVICES, GPUS, SPOT = "gpuplane.io/devices", "gpuplane.io/gpus", "gpuplane.io/spot"
 
 CLASSES: dict[str, Json] = {
     "h100": {
@@ -28,6 +28,8 @@ CLASSES: dict[str, Json] = {
         "memory_mib": 81920,
         "price_per_gpu_hour": "2.90",
         "reserved_price_per_gpu_hour": "2.20",
+        "spot_price_per_gpu_hour": "1.20",
+        "lender_share": "0.5",
     },
     "h200": {
         "model": "H200",
@@ -46,6 +48,8 @@ CLASSES: dict[str, Json] = {
         "node_selector": L4_NODES,
         "memory_mib": 24576,
         "price_per_gpu_hour": "0.45",
+        "spot_price_per_gpu_hour": "0.20",
+        "lender_share": "0.5",
     },
     "l40s": {
         "model": "L40S",
@@ -90,6 +94,7 @@ def load(api: Api, kube: Kube, cloud: Json, *, vms: bool) -> dict[str, str]:
         lambda: [each["phase"] for each in api.list("workloads", tenant="hooli")] == ["Running"] * 3,
         "the example's group",
     )
+    wait_for(lambda: api.list("workloads", spot="true", phase="Running"), "the example's spot work")
     return {tenant: api.post("tokens", name="demo", tenant=tenant)["token"] for tenant in TENANTS}
 
 
@@ -127,7 +132,7 @@ def add_tenants(api: Api) -> None:
 
 def add_holds(api: Api) -> None:
     ensure(api, "gpu-devices", tenant="acme", name="training", gpu_class="h100", count=4)
-    ensure(api, "gpu-devices", tenant="acme", name="reserve", gpu_class="l4", count=2)
+    ensure(api, "gpu-devices", tenant="acme", name="reserve", gpu_class="l4", count=2, lend=True)
     ensure(api, "gpu-devices", tenant="acme", name="workstation", gpu_class="l40s", count=2)
     # Placed before globex asks, so that it is globex who waits.
     wait_for(lambda: not api.list("gpu-devices", phase="Pending", type="held"), "acme's holds to be placed")
@@ -154,6 +159,7 @@ def add_pods(kube: Kube) -> None:
         manifests.deployment("inference", "globex", {GPU: 1}, replicas=2, nodeSelector=H100_NODES, **size),
     )
     kube.apply(manifests.pod("notebook", "globex", annotations={GPUS: "l4=1"}))
+    kube.apply(manifests.deployment("sweep", "globex", annotations={GPUS: "l4=1", SPOT: "true"}))
 
 
 def add_reservations(api: Api, kube: Kube) -> None:

@@ -61,7 +61,9 @@ def run_demo(folder: Path, port: int, *, empty: bool, kubevirt: bool, say: Calla
                 state.set("tenant tokens", example.load(product.api, cluster.kube, cloud, vms=kubevirt))
             summary["tenant_tokens"] = state.get("tenant tokens")
 
-        say(tour.text(summary, folder, vms=kubevirt))
+        # A folder from an earlier release has no lent hold.
+        lends = bool(product.api.list("gpu-devices", tenant="acme", name="reserve", lend="true"))
+        say(tour.text(summary, folder, vms=kubevirt, spot=lends))
         cleanup.callback(summary_path.unlink, missing_ok=True)
         write_private(summary_path, json.dumps(summary, indent=2) + "\n")
         supervise([*cluster.processes.values(), cloud_process, *product.processes.values()])

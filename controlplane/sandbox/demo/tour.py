@@ -10,7 +10,7 @@ from controlplane.sandbox import manifests
 from controlplane.sandbox.kube import Json
 
 
-def text(summary: Json, folder: Path, *, vms: bool) -> str:
+def text(summary: Json, folder: Path, *, vms: bool, spot: bool) -> str:
     url, admin = summary["url"], summary["admin"]
     lines = [
         "",
@@ -21,12 +21,12 @@ def text(summary: Json, folder: Path, *, vms: bool) -> str:
         f"  Tokens  {folder / 'demo.json'}",
         f"  Logs    {folder / 'logs'}",
     ]
-    for comment, commands in steps(summary, vms=vms).items():
+    for comment, commands in steps(summary, vms=vms, spot=spot).items():
         lines += ["", f"# {comment}", *commands]
     return "\n".join([*lines, "", "Ctrl-C stops everything."])
 
 
-def steps(summary: Json, *, vms: bool) -> dict[str, list[str]]:
+def steps(summary: Json, *, vms: bool, spot: bool) -> dict[str, list[str]]:
     def curl(token: str, route: str, body: Json | None = None) -> str:
         data = ["-H", "Content-Type: application/json", "-d", json.dumps(body)] if body else []
         url = f"{summary['url']}/api/v1/{route}"
@@ -55,6 +55,14 @@ def steps(summary: Json, *, vms: bool) -> dict[str, list[str]]:
             curl(globex, "workloads/?name=notebook"),
         ],
     }
+    if spot:
+        take_back = f"-n acme run mine --image={manifests.IMAGE} --annotations=gpuplane.io/devices=reserve"
+        tour["acme lends them, and earns from globex's spot pod. Take them back by starting a pod"] = [
+            curl(acme, "earnings/"),
+            kubectl(take_back),
+            kubectl("-n acme wait pod/mine --for=condition=Ready --timeout=60s"),
+            curl(globex, "workloads/?spot=true"),
+        ]
     if vms:
         tour["acme's stopped VM has kept its two L40S. Start it"] = [
             kubectl("""-n acme patch vm workstation --type=merge -p '{"spec": {"runStrategy": "Always"}}'"""),

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from clusters.objects import names
 from clusters.objects.facts import Pod, Runnable
-from gpus.domain import asks, holds, transitions
+from gpus.domain import asks, groups, holds, transitions
 from gpus.domain.ledger_rows import Attachment, Device, derived_id, on_demand_name
 from gpus.domain.offers import MAX_COUNT
 from gpus.domain.phases import DeviceType
@@ -65,6 +65,13 @@ def _subject(plan: Plan, pod: Pod) -> Runnable | None:
     return plan.after.vmi_of(pod) or (pod if is_overdue else None)
 
 
+def _is_spot(plan: Plan, subject: Runnable, wanted: Counter[UUID]) -> bool:
+    """Only where it could be reclaimed."""
+    view = plan.after
+    is_sold = all(view.offers.by_id[class_id].spot_price is not None for class_id in wanted)
+    return asks.is_spot(subject) and is_sold and view.settings.enforced
+
+
 def _adopt(plan: Plan, pod: Pod, subject: Runnable, tenant_id: UUID, since: datetime) -> None:
     view = plan.after
     asked = view.offers.units_in(pod.requests)
@@ -89,7 +96,8 @@ def _adopt(plan: Plan, pod: Pod, subject: Runnable, tenant_id: UUID, since: date
         )
     )
     # Without the holds that it would have got at admission, its tenant would pay twice.
-    own = view.holds_of(subject, tenant_id, plan.now).all
+    is_spot = _is_spot(plan, subject, wanted)
+    own = [] if is_spot else view.holds_of(subject, tenant_id, plan.now).all
     idle = [hold for hold in own if not hold.attachment_id and starts.can_follow(plan, hold, pod)]
     taken, left = holds.cover(wanted, idle)
     for hold in taken:
@@ -105,6 +113,8 @@ def _adopt(plan: Plan, pod: Pod, subject: Runnable, tenant_id: UUID, since: date
             type=DeviceType.ON_DEMAND,
             created_at=since,
             attachment_id=attachment.id,
+            spot=is_spot,
+            group=groups.key_of(subject) if is_spot else "",
         )
         plan.note(plan.put(device), "Adopted", f"{attachment.label} was running with no device.")
     attachment = starts.take_pod(plan, attachment, pod)

@@ -1,10 +1,13 @@
 """Following each attachment from admission, through the first sight of its workload, to its end."""
 
+from msgspec.structs import replace
+
 from clusters.objects import names
 from clusters.objects.facts import Facts, Pod, Runnable, Vmi
 from gpus.domain import rejections
 from gpus.domain.ledger_rows import Attachment
 from gpus.planner.observing import endings, handovers, rejected_pods, replacements, starts
+from gpus.planner.state import occupancy
 from gpus.planner.state.plan import Plan
 
 
@@ -30,6 +33,10 @@ def follow(plan: Plan) -> None:
 def track(plan: Plan, attachment: Attachment) -> None:
     view = plan.after
     subject, pods = view.subject(attachment), view.pods_of(attachment)
+    is_spot = any(device.spot for device in view.devices_of(attachment))
+    if is_spot:
+        # A deleted pod can't be bound any more, so a finalizer on it must hold nobody up.
+        pods = [replace(pod, finished=True) if pod.terminating and not pod.node else pod for pod in pods]
     parts: list[Runnable] = [*pods, subject] if isinstance(subject, Vmi) else [*pods]
     if unconfirmed := _unconfirmed(plan, attachment, parts):
         plan.unconfirmed += unconfirmed
@@ -58,6 +65,9 @@ def track(plan: Plan, attachment: Attachment) -> None:
             if any(pod.node == hold.node and rejections.blames_the_node(pod) for pod in pods):
                 rejected_pods.move_if_idle(plan, hold)
     elif not any(pod.is_live and pod.uid == attachment.pod_uid for pod in pods):
+        if (is_spot or attachment.reclaiming_since) and attachment.pod_uid:
+            occupancy.unpin(plan, attachment, pinned.ended_at if pinned else None)
+            return
         attachment = plan.put(attachment, pod_uid="", pod_name="", node="")
         if not view.devices_of(attachment):
             # The workload's hold was released by force. With no attachment, its pod is judged afresh.

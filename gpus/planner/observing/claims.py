@@ -5,7 +5,7 @@ from uuid import UUID
 
 from clusters.objects.facts import Vm
 from core.errors import Refusal
-from gpus.domain import class_options, instancetypes
+from gpus.domain import asks, class_options, instancetypes
 from gpus.domain.ledger_rows import Claim, derived_id
 from gpus.domain.offers import MAX_COUNT, Offer
 from gpus.planner.state.plan import Declaration, Plan
@@ -75,7 +75,7 @@ def _declared(plan: Plan, vm: Vm, tenant_id: UUID, owner: str) -> dict[Offer, in
     held = list(map(view.offer, view.holds_of(vm, tenant_id, plan.now).for_vm))
     # Of the classes that it has claimed, the newest stands.
     had = {(offer := view.offers.by_id[claim.gpu_class_id]).resource: offer for claim in claims}
-    shared = list(map(view.offer, view.devices.where("shared_in", vm.namespace)))
+    shared = [] if asks.is_spot(vm) else list(map(view.offer, view.devices.where("shared_in", vm.namespace)))
     known = view.offers.seen_by(tenant_id, keeping=(offer.id for offer in (*held, *had.values(), *shared)))
     try:
         wanted, *_ = class_options.options(

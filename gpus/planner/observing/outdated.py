@@ -33,7 +33,8 @@ def _was_edited(view: Snapshot, attachment: Attachment, pod: Pod) -> bool:
         return True
     on_demand = Counter({view.offer(device): device.count for device in devices if not device.is_held})
     has_other_holds = set(named) != {device.name for device in devices if device.is_held}
-    return has_other_holds or (asks.is_annotated(pod) and classes != on_demand)
+    is_other_kind = any(device.spot != asks.is_spot(pod) for device in devices)
+    return has_other_holds or is_other_kind or (asks.is_annotated(pod) and classes != on_demand)
 
 
 def _has_a_new_hold(view: Snapshot, attachment: Attachment, vmi: Vmi, now: datetime) -> bool:

@@ -19,7 +19,7 @@ def note_failure(plan: Plan, failed: Attachment, *, has_ended: bool) -> None:
     # One that its own tenant kept from starting could be made again and again, at no cost.
     has_had_its_turn = failed.started_at or any(map(rejections.blames_the_node, view.pods_of(failed)))
     for device in view.devices.where("attachment", failed.id):
-        if device.group and has_had_its_turn and _is_short(plan, device.group):
+        if device.group and not device.spot and has_had_its_turn and _is_short(plan, device.group):
             plan.put(
                 KeptRoom(
                     id=derived_id(view.settings.cluster_id, "replacement", device.id),

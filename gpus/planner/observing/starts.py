@@ -32,6 +32,7 @@ def take_pod(plan: Plan, attachment: Attachment, pod: Pod) -> Attachment:
         node=pod.node,
         started_at=None if is_early else since,
         unbound_since=since if is_early else None,
+        reclaiming_since=None,
     )
     for device in plan.after.devices.where("attachment", attachment.id):
         if device.node == pod.node:

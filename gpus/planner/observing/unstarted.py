@@ -24,7 +24,8 @@ def take_back(plan: Plan) -> None:
     view = plan.after
     for attachment in view.attachments.where("unbound") if view.settings.enforced else ():
         since = attachment.unbound_since or plan.now
-        if plan.now - since < view.settings.unstarted_grace or not view.keeps_unbilled_gpus(attachment):
+        is_in_time = attachment.reclaiming_since or plan.now - since < view.settings.unstarted_grace
+        if is_in_time or not view.keeps_unbilled_gpus(attachment):
             continue
         if view.last_pass_at and view.last_pass_at < since:
             # No pass has finished since then, so its pin may never have been written.

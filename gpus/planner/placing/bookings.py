@@ -35,6 +35,7 @@ def keep(plan: Plan) -> None:
             plan.put(booking, failing_nodes=_failing(plan, booking, suspects))
     for booking in sorted(rows.where("phase", ReservationPhase.BOOKED), key=lambda row: (row.window, row.id)):
         booking = _change_fabric(plan, _replace_failing(plan, booking))
+        booking = _warn_spot(plan, booking)
         _tell_risk(plan, booking)
         if not booking.failing_nodes and booking.window[0] <= plan.now:
             _start(plan, booking)
@@ -79,7 +80,7 @@ def _answer(plan: Plan, asked: Reservation) -> bool:
 
 def _confirm(plan: Plan, asked: Reservation, nodes: list[str], fabric: str) -> None:
     booking = plan.put(
-        asked,
+        _warn_spot(plan, asked),
         phase=ReservationPhase.BOOKED,
         booked_nodes=nodes,
         fabric=fabric if asked.same_fabric else "",
@@ -160,6 +161,12 @@ def _change_fabric(plan: Plan, booking: Reservation) -> Reservation:
     nodes = [room.node.name for room in rooms]
     plan.note(booking, "Moved", "Its nodes can't supply it, so it has others.", f"To {', '.join(nodes)}.")
     return plan.put(booking, booked_nodes=nodes, failing_nodes=[], fabric=wish.offer.fabric_of(rooms[0].node))
+
+
+def _warn_spot(plan: Plan, booking: Reservation) -> Reservation:
+    """Early enough for it to have left by the start."""
+    lead = plan.after.settings.spot_notice + 2 * ON_TIME
+    return plan.put(booking, imminent=plan.now >= booking.window[0] - lead)
 
 
 def _tell_risk(plan: Plan, booking: Reservation) -> None:

@@ -135,6 +135,7 @@ def _could_ever_take(room: Room, demand: Demand) -> bool:
         room,
         node=replace(room.node, taints=()),
         excluded={},
+        for_spot=None,
         earmarks=(),
         departures=(),
         units=whole,

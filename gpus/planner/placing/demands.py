@@ -81,7 +81,9 @@ def _of_the_node_alone(wish: Scheduling) -> Scheduling:
     )
 
 
-def of_pod(view: Snapshot, counts: dict[Offer, int], pod: Pod, now: datetime) -> Demand:
+def of_pod(
+    view: Snapshot, counts: dict[Offer, int], pod: Pod, now: datetime, *, spot: bool = False
+) -> Demand:
     claims = volumes.claim_keys(view, pod)
     return Demand(
         counts,
@@ -91,8 +93,9 @@ def of_pod(view: Snapshot, counts: dict[Offer, int], pod: Pod, now: datetime) ->
         wish=_of_the_node_alone(pod.scheduling),
         volumes=volumes.reach(view, claims),
         binding=binding.of(view, claims),
-        mounts=mounts.of(view, pod, claims),
-        neighbours=neighbours.of(view, pod),
+        mounts=mounts.of(view, pod, claims, spot=spot),
+        neighbours=neighbours.of(view, pod, spot=spot),
+        spot=spot,
         balance=spread.required_by(view, pod),
         preferences=preferences.of(view, pod),
         avoided=avoiding.nodes_for(view, pod, now),

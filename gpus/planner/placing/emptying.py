@@ -139,7 +139,7 @@ class _Node:
         """Work without a firm end is taken to run for as long again. A hold without one is never counted on."""
         for device in self.view.devices.where("node", self.name):
             end = firm_ends.of_device(device, self.view.settings.clearing)
-            if device.is_placed and not device.within_id and (end or not device.is_held):
+            if device.is_placed and not (device.within_id or device.spot) and (end or not device.is_held):
                 is_firm = end is not None and end > self.now
                 guess = self.now + (self.now - (device.placed_at or self.now))
                 yield (end if end and is_firm else guess), is_firm, device

@@ -113,7 +113,8 @@ class Fabrics:
         )
 
     def _units(self, rooms: Iterable[Room]) -> list[int]:
-        return [max(0, room.units[self.offer.resource]) for room in rooms if self.offer.name in room.free]
+        seen = (room.seen_by(self.members[0].is_spot) for room in rooms if self.offer.name in room.free)
+        return [max(0, room.units[self.offer.resource]) for room in seen]
 
     def _hold(self, members: Sequence[Request], sizes: Sequence[int]) -> bool:
         """False only if nodes with so many GPUs certainly can't take the members."""

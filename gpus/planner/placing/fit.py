@@ -9,7 +9,7 @@ from uuid import UUID
 import msgspec
 
 from clusters import matching
-from clusters.objects.facts import Node, Scheduling
+from clusters.objects.facts import Node, Pod, Scheduling
 from clusters.objects.quantities import CPU, MEMORY, PODS, Amounts
 from gpus.domain.offers import Offer, allows
 from gpus.domain.reasons import Reason, Wait
@@ -52,6 +52,7 @@ class Demand:
     binding: Binding | None = None
     mounts: Mounts | None = None
     balance: Balance | None = None
+    spot: bool = False
     preferences: Preferences | None = field(default=None, compare=False)
 
     @classmethod
@@ -64,7 +65,9 @@ class Demand:
         return hash((frozenset(self.counts.items()), as_json, others, self.fabric))
 
     def __str__(self) -> str:
-        return " and ".join(gpus(count, offer.name) for offer, count in self.counts.items())
+        return " and ".join(
+            gpus(count, "spot " * self.spot + offer.name) for offer, count in self.counts.items()
+        )
 
 
 def obstacle(
@@ -74,6 +77,7 @@ def obstacle(
 
     `staying` devices have their units there already. `claimants` may use what is earmarked for them.
     """
+    room = room.seen_by(demand.spot)
     node, wish = room.node, demand.wish
     for offer, count in demand.counts.items():
         if offer.name not in room.tallies:
@@ -115,7 +119,7 @@ def obstacle(
         return Rule.RESOURCES
     if (kept.cpu or kept.memory) and _takes_what_is_kept(demand, room, kept, staying):
         return Rule.RESOURCES
-    if wish and wish.host_ports and _ports_clash(wish, room):
+    if wish and wish.host_ports and ports_clash(wish, room.staying):
         return Rule.HOST_PORTS
     if demand.binding and not demand.binding.is_possible_on(node):
         return Rule.NO_VOLUME
@@ -160,7 +164,7 @@ def lacking(demand: Demand, rule: Rule, rooms: Iterable[Room]) -> list[str]:
     if rule not in (Rule.RESOURCES, Rule.TOO_SMALL):
         return []
     own, short = {CPU: demand.cpu, MEMORY: demand.memory}, set[str]()
-    for room in rooms:
+    for room in (each.seen_by(demand.spot) for each in rooms):
         size = room.node.allocatable
         if rule is Rule.RESOURCES:
             # What the scheduler would miss comes first: the room may count the demand's own hold against it.
@@ -272,6 +276,6 @@ def _never_has(node: Node, wanted: Amounts) -> set[str]:
     return {resource for resource in _short(size, wanted) if size.get(resource) != 0 or "/" not in resource}
 
 
-def _ports_clash(wish: Scheduling, room: Room) -> bool:
-    taken = [port for pod in room.pods for port in pod.scheduling.host_ports]
+def ports_clash(wish: Scheduling, pods: Iterable[Pod]) -> bool:
+    taken = [port for pod in pods for port in pod.scheduling.host_ports]
     return any(matching.ports_clash(wanted, port) for wanted in wish.host_ports for port in taken)

@@ -29,7 +29,8 @@ def open_or_judge(plan: Plan) -> None:
     for pod in _held_back(view):
         attachment = view.attachment_of(pod)
         if attachment and attachment.pod_uid == pod.uid:
-            (plan.pins if names.GATE in pod.gates else plan.binds).append((pod, attachment))
+            if not (attachment.reclaiming_since or view.is_reclaimed(view.subject(attachment) or pod)):
+                (plan.pins if names.GATE in pod.gates else plan.binds).append((pod, attachment))
         elif not view.guards(pod):
             plan.ungate.append(pod)
     plan.unjudged += unjudged(view)
@@ -58,7 +59,8 @@ def replace_refused(plan: Plan) -> None:
         plan.drop(avoidance)
     for pod in view.pods.where("refused"):
         # What the scheduler said of a stray is from before it had a node.
-        if (attachment := view.attachments.first("pod", pod.uid)) and (pod, attachment) not in plan.binds:
+        attachment = view.attachments.first("pod", pod.uid)
+        if attachment and not attachment.reclaiming_since and (pod, attachment) not in plan.binds:
             message = f"The scheduler refuses the node it was given: {pod.refusal}"
             if attachment.uid not in plan.waits:
                 plan.set_wait(attachment.uid, Wait(Reason.SCHEDULER_REFUSED, message))
@@ -78,7 +80,10 @@ def evict_from_draining(plan: Plan) -> None:
     view = plan.after
     for state in view.node_states.where("draining"):
         if view.settings.enforced:
-            pods = (view.pods.get(pin.pod_uid) for pin in view.attachments.where("node", state.name))
+            # Spot work is reclaimed instead.
+            spot = {device.attachment_id for device in view.devices.where("spot_on", state.name)}
+            pins = (pin for pin in view.attachments.where("node", state.name) if pin.id not in spot)
+            pods = (view.pods.get(pin.pod_uid) for pin in pins)
             plan.evict += [p for p in pods if p and p.is_live and not (p.terminating or p.is_node_bound)]
 
 

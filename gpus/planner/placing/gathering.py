@@ -75,6 +75,8 @@ def _of_group(view: Snapshot, key: str, waiting: list[Request], now: datetime) -
         needs_one_fabric=any(map(groups.needs_one_fabric, roll.memberships)),
         beside=tuple(sorted(_nodes_of(view, roll.started))),
     )
+    if len({asks.is_spot(each) for each in (*roll.started, *roll.unstarted)}) > 1:
+        raise asks.invalid(f"{names.SPOT}: the GPU members of its group {name} must all be spot, or none.")
     classless = (
         view.offer(d) for each in waiting for d in each.devices[:1] if not view.offer(d).fabric_label
     )

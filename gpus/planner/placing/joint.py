@@ -9,7 +9,6 @@ from gpus.domain import firm_ends, offers
 from gpus.domain.offers import Offer
 from gpus.domain.phases import Phase
 from gpus.domain.reasons import Reason, Wait
-from gpus.domain.wording import gpus
 from gpus.planner.placing import charging, class_choice, demands, fabrics, requests, seating
 from gpus.planner.placing.fabrics import Fabrics
 from gpus.planner.placing.fit import Demand
@@ -65,7 +64,7 @@ class Joint:
         if chosen.charge:
             self.plan.charges.append(chosen.charge)
         if chosen.charge and chosen.nodes:
-            for device in chosen.charge.devices:
+            for device in () if lead.is_spot else chosen.charge.devices:
                 self.siting.keep_meanwhile(device, chosen.nodes[device.id])
             return Left(lead, CHARGING, [], awaits_quota=True)
         assert chosen.wait
@@ -196,7 +195,7 @@ def _of_the_whole_team(wait: Wait, choice: Fabrics) -> Wait:
     counts = Counter[Offer]()
     for member in choice.members:
         counts.update(requests.counts_of(choice.view, member))
-    needs = f"{choice.team.title} " + " and ".join(gpus(count, offer.name) for offer, count in counts.items())
+    needs = f"{choice.team.title} {Demand(counts, spot=choice.members[0].is_spot)}"
     needs += " at once" * (len(choice.members) > 1) + " on one fast network" * choice.team.needs_one_fabric
     if not choice.could_ever_fit():
         said = "That could never fit, even on empty nodes. Ask for less."

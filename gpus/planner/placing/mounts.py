@@ -26,18 +26,28 @@ class Mounts:
     taken_claim: str = ""
 
 
-def of(view: Snapshot, pod: Pod, claim_keys: Sequence[str]) -> Mounts | None:
-    """None if nothing is in its way."""
+def of(view: Snapshot, pod: Pod, claim_keys: Sequence[str], *, spot: bool = False) -> Mounts | None:
+    """None if nothing is in its way. Spot pods take a node's volume slots only from other spot work."""
     disks = pod.scheduling.disks
     if not (claim_keys or disks):
         return None
     claims = volumes.claims(view, claim_keys)
     found = Mounts(
-        frozenset(_at_limit(view, _handles(view, claims, disks))),
+        frozenset(_at_limit(view, _handles(view, claims, disks), spot)),
         frozenset(_in_use_on(view, disks)),
         next((c.key for c in claims if ONE_POD_ONLY in c.access_modes and _is_in_use(view, c)), ""),
     )
     return None if found == Mounts() else found
+
+
+def is_over_its_limit(view: Snapshot, room: Room, pod: Pod) -> bool:
+    """Whether the node can't attach the volumes of this pod, which is pinned to it, beside all the others'."""
+    limits = view.find(CsiNode, room.node.name)
+    return limits is not None and any(
+        len(_mounted(view, room.pods, driver)) > limits.limits[driver]
+        for driver in limits.limits
+        if _mounted(view, [pod], driver)
+    )
 
 
 def _is_in_use(view: Snapshot, claim: VolumeClaim) -> bool:
@@ -80,14 +90,16 @@ def _handles(view: Snapshot, claims: Iterable[VolumeClaim], disks: Iterable[Disk
     return {driver: named for driver, named in handles.items() if driver}
 
 
-def _at_limit(view: Snapshot, wanted: dict[str, set[str]]) -> Iterator[str]:
+def _at_limit(view: Snapshot, wanted: dict[str, set[str]], spot: bool) -> Iterator[str]:
     for driver, handles in wanted.items():
-        for name, (left, mounted) in _nearly_full(view, driver, len(handles)):
+        for name, (left, mounted) in _nearly_full(view, driver, len(handles), spot):
             if len(handles - mounted) > max(0, left):
                 yield name
 
 
-def _nearly_full(view: Snapshot, driver: str, count: int) -> Iterable[tuple[str, tuple[int, set[str]]]]:
+def _nearly_full(
+    view: Snapshot, driver: str, count: int, spot: bool
+) -> Iterable[tuple[str, tuple[int, set[str]]]]:
     """The nodes that can't attach that many more, with how many they can and what their pods mount."""
     rooms = surveyed(view.room_table())
 
@@ -100,13 +112,18 @@ def _nearly_full(view: Snapshot, driver: str, count: int) -> Iterable[tuple[str,
         at_most = len(attached) + sum(len(p.scheduling.claims) + len(p.scheduling.disks) for p in room.pods)
         if at_most + count <= limit:
             return None
-        claims = volumes.claims(view, (key for pod in room.pods for key in volume_claim_keys(pod)))
-        disks = (disk for pod in room.pods for disk in pod.scheduling.disks)
-        mounted = _handles(view, claims, disks).get(driver, set())
+        mounted = _mounted(view, room.seen_by(spot).staying, driver)
+        if room.yielding and not spot:
+            attached = attached - _mounted(view, room.pods, driver)
         left = limit - len(mounted | attached)
         return (left, mounted) if left < count else None
 
-    return rooms.survey(("slots", driver, count), slots).items() if view.every(CsiNode) else ()
+    return rooms.survey(("slots", driver, count, spot), slots).items() if view.every(CsiNode) else ()
+
+
+def _mounted(view: Snapshot, pods: Sequence[Pod], driver: str) -> set[str]:
+    claims = volumes.claims(view, (key for pod in pods for key in volume_claim_keys(pod)))
+    return _handles(view, claims, (disk for pod in pods for disk in pod.scheduling.disks)).get(driver, set())
 
 
 def _attached(view: Snapshot) -> dict[tuple[str, str], set[str]]:

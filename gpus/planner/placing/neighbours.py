@@ -43,21 +43,24 @@ class Neighbours:
 NONE = Neighbours()
 
 
-def of(view: Snapshot, workload: Runnable) -> Neighbours:
+def of(view: Snapshot, workload: Runnable, *, spot: bool = False) -> Neighbours:
+    """Spot pods keep only other spot work away. For the rest they are reclaimed."""
     wish = workload.scheduling
     repelling = [
         (pod.uid, domain)
         for room in view.room_table().where("with_anti_affinity")
         for pod in room.with_anti_affinity
-        for term in view.anti_affinities.that_may_select(pod, workload)
-        if _selects(view, term, pod, workload) and (domain := _domain(term, room.node))
+        if spot or pod.uid not in room.yielding
+        for domain in _closed_by(view, pod, room.node, workload)
     ]
     if not (repelling or wish.affinity or wish.anti_affinity):
         return NONE
     required = _required(view, workload)
     return Neighbours(
         forbidden=frozenset(
-            d for term in wish.anti_affinity for d in selected_by(view, workload, [term], term)
+            d
+            for term in wish.anti_affinity
+            for d in selected_by(view, workload, [term], term, with_spot=spot)
         ),
         required=required,
         lacks_company=any(values == frozenset() for _, values in required),
@@ -66,14 +69,38 @@ def of(view: Snapshot, workload: Runnable) -> Neighbours:
     )
 
 
-def selected_by(view: Snapshot, holder: Runnable, terms: Sequence[Json], grouping: Json) -> Counter[Domain]:
+def clash(view: Snapshot, one: Pod, node: Node, other: Pod, others_node: Node) -> bool:
+    """Whether the anti-affinity of either keeps them from being on those nodes at once."""
+    return any(
+        domain in there.labels.items()
+        for holder, here, kept_out, there in (
+            (one, node, other, others_node),
+            (other, others_node, one, node),
+        )
+        if holder.scheduling.anti_affinity
+        for domain in _closed_by(view, holder, here, kept_out)
+    )
+
+
+def _closed_by(view: Snapshot, holder: Pod, node: Node, other: Runnable) -> Iterator[Domain]:
+    for term in view.anti_affinities.that_may_select(holder, other):
+        if _selects(view, term, holder, other) and (domain := _domain(term, node)):
+            yield domain
+
+
+def selected_by(
+    view: Snapshot, holder: Runnable, terms: Sequence[Json], grouping: Json, *, with_spot: bool = True
+) -> Counter[Domain]:
     """How many pods all of the holder's terms select, in each domain of the term `grouping`."""
 
     def count(room: Room) -> int:
-        return sum(all(_selects(view, term, holder, pod) for term in terms) for pod in room.pods)
+        return sum(
+            all(_selects(view, term, holder, pod) for term in terms)
+            for pod in room.seen_by(with_spot).staying
+        )
 
     rooms, counts = surveyed(view.room_table()), Counter[Domain]()
-    question = "selected", holder.namespace, msgspec.json.encode(terms)
+    question = "selected", with_spot, holder.namespace, msgspec.json.encode(terms)
     for name, pods in rooms.survey(question, count, rooms_for(view, terms[0].get("labelSelector"))).items():
         if domain := _domain(grouping, rooms.rows[name].node):
             counts[domain] += pods

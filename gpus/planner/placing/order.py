@@ -21,9 +21,12 @@ class Tier(IntEnum):
     REPLACEMENT = auto()
     MOVING = auto()
     WAITING = auto()
+    SPOT = auto()
 
 
 def tier_of(request: Request) -> Tier:
+    if request.is_spot:
+        return Tier.SPOT
     if request.is_move:
         return Tier.MOVING
     if any(device.phase == Phase.LOST for device in request.devices):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from clusters import matching
 from gpus.planner.placing.fit import Demand
-from gpus.planner.state.rooms import Room
+from gpus.planner.state.rooms import Room, SpotTally
 from gpus.planner.state.table import Table
 
 # Pods vary, so a GPU is still of use with a part of the CPU and memory that the average one gets.
@@ -44,19 +44,24 @@ def best_first(demand: Demand, rooms: Table[Room], totals: RequestTotals) -> Ite
     """The nodes that may have room.
 
     First come those without a PreferNoSchedule taint, then those where it strands the fewest GPUs, then those
-    that it prefers, then the fullest.
+    that it prefers, then the fullest. Spot work goes to lent GPUs last, since the hoster shares what they earn,
+    and first to the nodes that other work is packed onto last.
     """
-    if demand.ends_at:
+    if demand.ends_at and not demand.spot:
         # Units that wait for a later earmark are of no use to anyone else.
         yield from sorted(rooms.where("earmarked_later"), key=attrgetter("node.name"))
     offer, count = next(iter(demand.counts.items()))
     tolerations = demand.wish.tolerations if demand.wish else offer.tolerations
 
-    def cost(room: Room) -> tuple[tuple[int, int], tuple[int, int, int]]:
+    def cost(room: Room) -> tuple[tuple[int, int], tuple[int, ...]]:
         """The harm to the hoster, and what would be left."""
-        before = (room.free[offer.name], room.cpu, room.memory)
-        after = (before[0] - count, room.cpu - demand.cpu, room.memory - demand.memory)
+        seen = room.seen_by(demand.spot)
+        before = (seen.free[offer.name], seen.cpu, seen.memory)
+        after = (before[0] - count, seen.cpu - demand.cpu, seen.memory - demand.memory)
         misgivings = matching.misgivings(tolerations, room.node.taints) if room.node.taints else 0
+        if demand.spot:
+            unheld = room.units[offer.resource] - room.spot.get(offer.name, SpotTally()).running
+            return (misgivings, count > unheld), (-room.free[offer.name], *after)
         return (misgivings, totals.stranded(*after) - totals.stranded(*before)), after
 
     def fullest_first(samples: Iterable[Room]) -> Iterator[Room]:
@@ -64,7 +69,11 @@ def best_first(demand: Demand, rooms: Table[Room], totals: RequestTotals) -> Ite
             alike = [room for sample in equals for room in rooms.where("free_key", sample.free_key)]
             yield from sorted(alike, key=attrgetter("node.name"))
 
-    samples = [room for room, _ in rooms.samples("free_key") if room.free.get(offer.name, 0) >= count]
+    samples = [
+        room
+        for room, _ in rooms.samples("free_key")
+        if room.seen_by(demand.spot).free.get(offer.name, 0) >= count
+    ]
     samples.sort(key=cost)
     if demand.preferences is None:
         yield from fullest_first(samples)

@@ -209,7 +209,7 @@ class Attendant:
             # Of those that come as close, the emptiest fills last.
             rule, room = max(
                 obstacles,
-                key=lambda pair: (fit.PROGRESS[pair[0]], sum(pair[1].free.values())),
+                key=lambda pair: (fit.PROGRESS[pair[0]], sum(pair[1].seen_by(demand.spot).free.values())),
                 default=(Rule.NOT_SERVING, None),
             )
             # What is said of every node with room stays true when one of them fills.
@@ -222,5 +222,11 @@ class Attendant:
 def _alone(demand: Demand) -> Demand:
     """Without other pods and volumes, so that a long queue has few needs."""
     return Demand(
-        demand.counts, demand.requests, demand.cpu, demand.memory, demand.wish, ends_at=demand.ends_at
+        demand.counts,
+        demand.requests,
+        demand.cpu,
+        demand.memory,
+        demand.wish,
+        ends_at=demand.ends_at,
+        spot=demand.spot,
     )

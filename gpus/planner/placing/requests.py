@@ -26,6 +26,7 @@ PREVIOUS_WORKLOAD_ENDING = Wait(
     Reason.PREVIOUS_WORKLOAD_ENDING,
     "The previous workload still has these GPUs. This one starts as soon as that has gone.",
 )
+NO_LAUNCHER_YET = Wait(Reason.WAITING_FOR_WORKLOAD, "A spot VM gets its GPUs once KubeVirt has made its pod.")
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ class Request:
     @property
     def namespace(self) -> str:
         return self.attachment.namespace if self.attachment else ""
+
+    @property
+    def is_spot(self) -> bool:
+        return any(device.spot for device in self.devices)
 
     @property
     def members(self) -> tuple["Request", ...]:
@@ -118,7 +123,9 @@ def blocker(view: Snapshot, request: Request) -> Wait | None:
         return wait
     if (wait := _class_blocker(view, request)) and not in_each_class(view, request):
         return wait
-    return _pod_blocker(view, request, request.workload) if isinstance(request.workload, Pod) else None
+    if isinstance(request.workload, Pod):
+        return _pod_blocker(view, request, request.workload)
+    return NO_LAUNCHER_YET if request.is_spot else None
 
 
 def in_each_class(view: Snapshot, request: Request) -> list[Request]:
@@ -159,7 +166,9 @@ def _open_ended(view: Snapshot, request: Request, now: datetime) -> Demand:
         return demands.ahead_of_pod(view, counts, workload, now)
     # The pin adds those that the pod lacks.
     tolerations = [toleration for offer in counts for toleration in offer.tolerations]
-    return demands.of_pod(view, counts, offers.with_tolerations(workload, tolerations), now)
+    return demands.of_pod(
+        view, counts, offers.with_tolerations(workload, tolerations), now, spot=request.is_spot
+    )
 
 
 def _of_workloads(view: Snapshot) -> Iterator[Request]:
@@ -232,7 +241,7 @@ def _class_blocker(view: Snapshot, request: Request) -> Wait | None:
         offer = view.offer(device)
         if offer.deleted and device.phase == Phase.PENDING and not _is_shared(view, request, device):
             return offers.deleted(offer)
-        if fault := view.fault(offer):
+        if fault := view.fault(offer) or (offers.without_spot(offer) if device.spot else None):
             return fault
         is_new = request.workload or device.phase == Phase.PENDING
         if is_new and offer.mode == ClassMode.VGPU and device.tenant_id not in view.settings.vgpu_entitled:
@@ -245,7 +254,7 @@ def _class_blocker(view: Snapshot, request: Request) -> Wait | None:
 
 def _is_shared(view: Snapshot, request: Request, device: Device) -> bool:
     shared = view.devices.where("shared_in", request.namespace)
-    return any(hold.gpu_class_id == device.gpu_class_id for hold in shared)
+    return not device.spot and any(hold.gpu_class_id == device.gpu_class_id for hold in shared)
 
 
 def counts_of(view: Snapshot, request: Request) -> dict[Offer, int]:

@@ -26,7 +26,7 @@ Seats = dict[UUID, Device]
 
 def holds_for(view: Snapshot, device: Device, namespace: str, now: datetime) -> list[Device]:
     """Those of its class that are shared with it, whether or not they have a node or room."""
-    shared = (hold for hold in view.devices.where("shared_in", namespace) if not device.is_held)
+    shared = (hold for hold in view.devices.where("shared_in", namespace) if _may_go_inside(device))
     return [
         hold
         for hold in shared
@@ -39,7 +39,7 @@ def is_shared(view: Snapshot, request: Request) -> bool:
     """Whether its namespace has a shared hold or a reservation, of any class."""
     namespace = request.namespace
     has_any = view.devices.ids("shared_in", namespace) or view.reservations.ids("live_in", namespace)
-    return bool(has_any) and not all(device.is_held for device in request.devices)
+    return bool(has_any) and any(map(_may_go_inside, request.devices))
 
 
 def vacancy(view: Snapshot, hold: Device, device: Device | None = None) -> int:
@@ -49,9 +49,18 @@ def vacancy(view: Snapshot, hold: Device, device: Device | None = None) -> int:
 
 
 def open_to(view: Snapshot, device: Device, namespace: str, now: datetime) -> list[Device]:
-    """The holds that have room for it: its own first, then the fullest, so that whole ones stay whole."""
+    """The holds that have room for it: its own first, then those where no spot work must leave, then the fullest,
+    so that whole ones stay whole.
+    """
     left = [
-        (hold.id != device.within_id, bool(view.node_state(hold.node).quarantine), room, hold.name, hold)
+        (
+            hold.id != device.within_id,
+            bool(view.node_state(hold.node).quarantine),
+            room - hold.lent < device.count,
+            room,
+            hold.name,
+            hold,
+        )
         for hold in holds_for(view, device, namespace, now)
         if hold.is_placed
         and hold.node in view.nodes
@@ -101,11 +110,15 @@ def refusal_to_overflow(view: Snapshot, outside: Iterable[Request], now: datetim
     return None
 
 
+def _may_go_inside(device: Device) -> bool:
+    return not (device.is_held or device.spot)
+
+
 def _closed_bookings(view: Snapshot, device: Device, namespace: str) -> Iterator[Reservation]:
     live = sorted(
         view.reservations.where("live_in", namespace), key=lambda each: each.starts_at or each.created_at
     )
-    for each in () if device.is_held else live:
+    for each in live if _may_go_inside(device) else ():
         is_its_own = (each.tenant_id, each.gpu_class_id) == (device.tenant_id, device.gpu_class_id)
         if is_its_own and each.phase == ReservationPhase.BOOKED and not each.overflow:
             yield each

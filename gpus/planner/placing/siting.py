@@ -16,7 +16,7 @@ from gpus.domain.ledger_rows import Device
 from gpus.domain.node_health import OF_THE_COUNT, Quarantine
 from gpus.domain.phases import OnExpiry, Phase
 from gpus.domain.reasons import Wait
-from gpus.planner.placing import fit, packing
+from gpus.planner.placing import displacing, fit, packing
 from gpus.planner.placing.fit import Demand
 from gpus.planner.placing.packing import RequestTotals
 from gpus.planner.placing.requests import Request
@@ -137,8 +137,12 @@ class Siting:
         )
         first, last = (filter(None, map(rooms.get, names)) for names in (own, kept))
         candidates = chain(first, packing.best_first(demand, rooms, totals), last)
-        fitting = (room for room in candidates if fit.obstacle(demand, room, claimants=claimants) is None)
-        return next((room.node.name for room in fitting), None)
+        return displacing.least_harmful(
+            self.view,
+            demand,
+            candidates,
+            lambda room: fit.obstacle(demand, room, claimants=claimants) is None,
+        )
 
     def _unbilled_while_down(self, device: Device) -> Device:
         """A hold can leave a dead node before it is Lost, when its workload starts or a hoster moves it."""

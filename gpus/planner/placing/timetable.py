@@ -67,7 +67,7 @@ def supplies(view: Snapshot, wish: Wish, room: Room, window: Window, now: dateti
 def suppliers(view: Snapshot, wish: Wish, window: Window, now: datetime) -> list[Room]:
     """The best first: those that are spoken for at other times, so that empty nodes stay whole for open ends."""
     found = (room for room in view.rooms().values() if supplies(view, wish, room, window, now))
-    return sorted(found, key=lambda room: (room.free[wish.offer.name], room.node.name))
+    return sorted(found, key=lambda room: (room.free[wish.offer.name], len(room.yielding), room.node.name))
 
 
 def choose(view: Snapshot, wish: Wish, window: Window, now: datetime) -> list[Room]:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from clusters.objects.quantities import PODS
 from gpus.domain.ledger_rows import ClassStatus, derived_id
@@ -36,12 +37,13 @@ def report(plan: Plan) -> None:
         totals, exclusions = _add_up(name, by_tally)
         largest_hold = _largest(offer, open_rooms, reaching=None)
         obstacles = list(_obstacles(offer, serving, above=largest_hold))
+        earlier = view.statuses.get(status_id)
         plan.put(
             ClassStatus(
                 id=status_id,
                 gpu_class_id=offer.id,
                 max_free_per_node=max((room.free[name] for room in open_rooms), default=0),
-                startable=_startable(offer, by_free),
+                startable=sum(count * alike for count, alike in _startable(offer, by_free)),
                 largest_hold=largest_hold,
                 largest_node=max(
                     [largest_hold, *(most for most, rule, _ in obstacles if rule not in _NEVER)]
@@ -50,7 +52,9 @@ def report(plan: Plan) -> None:
                 conditions=_conditions(plan, offer, exclusions.total() < len(rooms.rows), offer.id in lost),
                 exclusions=dict(exclusions),
                 unhealthy=sum(count * room.unhealthy.get(name, 0) for room, count in by_tally),
+                reclaims=earlier.reclaims if earlier else 0,
                 **totals._asdict(),
+                **_of_spot(offer, by_tally, by_free),
             )
         )
 
@@ -67,8 +71,22 @@ def _add_up(name: str, by_tally: Sequence[tuple[Room, int]]) -> tuple[Tally, Cou
     return Tally(*totals), exclusions
 
 
-def _startable(offer: Offer, by_free: Sequence[tuple[Room, int]]) -> int:
-    """The free GPUs, less those that are stranded."""
+def _of_spot(
+    offer: Offer, by_tally: Sequence[tuple[Room, int]], by_free: Sequence[tuple[Room, int]]
+) -> dict[str, Any]:
+    tallies = [(room.spot[offer.name], alike) for room, alike in by_tally if offer.name in room.spot]
+    seen = [(room.seen_by(spot=True), alike) for room, alike in by_free if offer.spot_price is not None]
+    startable = list(_startable(offer, seen))
+    return {
+        "spot": sum(tally.running * alike for tally, alike in tallies),
+        "lent": sum(tally.lent * alike for tally, alike in tallies),
+        "spot_startable": sum(count * alike for count, alike in startable),
+        "spot_max_per_node": max((count for count, _ in startable), default=0),
+    }
+
+
+def _startable(offer: Offer, by_free: Sequence[tuple[Room, int]]) -> Iterator[tuple[int, int]]:
+    """For each kind of room: its free GPUs, less those that are stranded, and how many rooms are like it."""
     pods: dict[int, Demand] = {}
 
     def fails(room: Room, count: int) -> bool:
@@ -78,13 +96,11 @@ def _startable(offer: Offer, by_free: Sequence[tuple[Room, int]]) -> int:
             pods[count] = replace(hold, requests={PODS: 1}, cpu=max(1, hold.cpu), memory=max(1, hold.memory))
         return fit.obstacle(pods[count], room) is not None
 
-    total = 0
     for room, alike in by_free:
         usable = room.free.get(offer.name, 0)
         if usable and fails(room, usable):
             usable = bisect_left(range(1, usable), True, key=partial(fails, room))
-        total += alike * usable
-    return total
+        yield usable, alike
 
 
 def _obstacles(offer: Offer, rooms: Sequence[Room], above: int) -> Iterator[tuple[int, Rule, list[str]]]:

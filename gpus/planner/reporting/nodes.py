@@ -17,6 +17,7 @@ def report(plan: Plan) -> None:
                 gpus=room.report,
                 earmarked=room.earmarked,
                 fabrics=fabrics,
+                spot={name: tally._asdict() for name, tally in room.spot.items()},
             )
         elif state := view.node_states.first("name", name):
             if state.quarantine:

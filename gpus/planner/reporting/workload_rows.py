@@ -45,4 +45,5 @@ def row_of(plan: Plan, key: str, instance: Runnable | None) -> Workload | None:
         message=state.message,
         changed_at=plan.now,
         group=groups.name_in(groups.key_of(instance or subject)),
+        spot=any(device.spot for device in own) if attachment else asks.is_spot(instance or subject),
     )

@@ -45,7 +45,7 @@ def of_instance(
     of_pod = next(filter(None, (pod.trouble for pod in pods)), None)
     is_up = _is_up(instance, pods)
     of_guest = instance.trouble or (vm.trouble if vm and not is_up else None)
-    if wait and wait.reason == Reason.HOLD_ENDING:
+    if wait and wait.reason in (Reason.HOLD_ENDING, Reason.RECLAIMED):
         return State(WorkloadPhase.STOPPING, wait.reason, wait.message)
     if wait:
         is_quoting = wait.reason == Reason.SCHEDULER_REFUSED

@@ -41,6 +41,8 @@ class Earmark(NamedTuple):
     ends_at: datetime | None = None
     cpu: int = 0
     memory: int = 0
+    # Spot work may use earmarked units, until this says otherwise.
+    bars_spot: bool = False
 
 
 class Departure(NamedTuple):
@@ -58,14 +60,15 @@ def of(row: Record | None, offers: Offers, clearing: timedelta) -> Iterator[Earm
         offer := offers.by_id.get(row.gpu_class_id)
     ):
         return
-    if isinstance(row, Device) and row.phase == Phase.LOST and not row.within_id:
+    if isinstance(row, Device) and row.phase == Phase.LOST and not (row.within_id or row.spot):
         end = firm_ends.of_device(row, clearing)
         yield Earmark(Purpose.LOST_DEVICE, row.id, row.node, offer.resource, row.count, None, end)
     elif isinstance(row, Reservation) and row.phase == ReservationPhase.BOOKED:
         units, cpu, memory = offer.set_aside(row.gpus_per_node)
         for node in row.booked_nodes:
             purpose = Purpose.FAILING_BOOKING if node in row.failing_nodes else Purpose.BOOKING
-            yield Earmark(purpose, row.id, node, offer.resource, units, *row.window, cpu, memory)
+            bars_spot = row.imminent and not (row.lend or row.failing_nodes)
+            yield Earmark(purpose, row.id, node, offer.resource, units, *row.window, cpu, memory, bars_spot)
     elif isinstance(row, KeptRoom):
         purpose = Purpose.REPLACEMENT if row.group else Purpose.MAKING_ROOM
         for node, (units, cpu, memory) in row.nodes.items():

@@ -24,7 +24,7 @@ from gpus.planner.state.table import Table
 
 
 def is_queued(device: Device) -> bool:
-    return device.phase == Phase.PENDING and device.reason in FOR_CAPACITY
+    return device.phase == Phase.PENDING and device.reason in FOR_CAPACITY and not device.spot
 
 
 class LedgerTables:
@@ -45,6 +45,11 @@ class LedgerTables:
             reservation=lambda device: device.reservation_id,
             firm=lambda device: bool(device.node and (device.ends_by or device.on_expiry == OnExpiry.STOP)),
             queued=lambda device: is_queued(device) and device.gpu_class_id,
+            spot_on=lambda device: device.spot and device.node,
+            spot_group=lambda device: device.spot and device.node and device.group,
+            reclaimed=lambda device: bool(device.reclaimed_at),
+            lent_on=lambda device: bool(device.lent) and device.node,
+            reclaiming=lambda device: bool(device.reclaiming_since),
         )
         self.attachments: Table[Attachment] = Table(
             uid=lambda attachment: attachment.uid,
@@ -54,6 +59,7 @@ class LedgerTables:
             unseen=lambda attachment: not attachment.uid,
             unpinned=lambda attachment: not attachment.pod_uid,
             unbound=lambda attachment: bool(attachment.unbound_since),
+            reclaiming=lambda attachment: bool(attachment.reclaiming_since),
             of_vmi=lambda attachment: attachment.kind == names.VMI,
         )
         self.claims: Table[Claim] = Table(

@@ -1,9 +1,9 @@
-"""Keeping shared holds and the devices within them in step."""
+"""Keeping shared holds and the devices within them in step, and sending devices back to wait."""
 
 from datetime import datetime
 
 from gpus.domain import holds, transitions
-from gpus.domain.ledger_rows import Device
+from gpus.domain.ledger_rows import Attachment, Device
 from gpus.domain.phases import OnExpiry, Phase
 from gpus.domain.reasons import QUEUED
 from gpus.planner.state.plan import Plan
@@ -26,7 +26,7 @@ def follow(plan: Plan) -> None:
 def hold_on(plan: Plan, device: Device, namespace: str, node: str) -> Device | None:
     """The shared hold that has room for a device whose pod is on that node already."""
     view = plan.after
-    for hold in () if device.is_held else view.devices.where("node", node):
+    for hold in () if device.is_held or device.spot else view.devices.where("node", node):
         taken = sum(each.count for each in view.occupants(hold) if each.id != device.id)
         suits = (
             hold.is_placed and hold.gpu_class_id == device.gpu_class_id and taken + device.count <= hold.count
@@ -44,6 +44,17 @@ def unseat(plan: Plan, occupant: Device) -> None:
     )
     if attachment := plan.after.attachments.get(occupant.attachment_id):
         plan.put(attachment, unbound_since=None)
+
+
+def unpin(plan: Plan, attachment: Attachment, at: datetime | None = None) -> None:
+    """It has no pod that could reach its node any more, so it waits again. Its holds stay where they are."""
+    cleared = {"unbound_since": None, "reclaiming_since": None, "started_at": None}
+    plan.put(attachment, pod_uid="", pod_name="", node="", **cleared)
+    for device in plan.after.devices.where("attachment", attachment.id):
+        if device.within_id:
+            unseat(plan, device)
+        elif not device.is_held:
+            plan.settle(transitions.unplaced(device), at)
 
 
 def unseat_waiting(plan: Plan, hold: Device) -> None:

@@ -139,6 +139,7 @@ def _moved(old: Room, new: Room) -> Iterator[Pod]:
     before = {pod.uid: pod for pod in old.pods}
     for pod in new.pods:
         was = before.pop(pod.uid, None)
-        if was is None or (was.labels, was.terminating) != (pod.labels, pod.terminating):
+        is_same = was and (was.labels, was.terminating) == (pod.labels, pod.terminating)
+        if not is_same or (pod.uid in old.yielding) != (pod.uid in new.yielding):
             yield from filter(None, (was, pod))
     yield from before.values()

@@ -76,6 +76,7 @@ class Plan:
     delete: list[Pod] = field(default_factory=list)
     # With the most seconds of grace that each may take.
     stop: list[tuple[Pod, int]] = field(default_factory=list)
+    reclaim: list[tuple[Pod, int]] = field(default_factory=list)
 
     _waits: dict[str, Wait] = field(default_factory=dict)
     _written: dict[tuple[type[Record], UUID], None] = field(default_factory=dict)

@@ -26,7 +26,9 @@ class Roll:
     @classmethod
     def of(cls, view: Snapshot, key: str) -> "Roll":
         roll, everyone = cls(), [*view.pods.where("group", key), *view.vmis.where("group", key)]
-        live = [each for each in everyone if each.is_live and not each.terminating]
+        live = [
+            each for each in everyone if each.is_live and not (each.terminating or view.is_reclaimed(each))
+        ]
         for member in live:
             if not view.offers.units_in(member.requests):
                 roll.bystanders.append(member)

@@ -31,6 +31,7 @@ class HosterSettings:
     # Zero turns the making of room off.
     patience: timedelta = timedelta(minutes=10)
     clearing: timedelta = timedelta(minutes=2)
+    spot_notice: timedelta = timedelta(seconds=30)
 
     def tenant_of(self, namespace: str) -> UUID | None:
         return None if namespace in self.exempt else self.owners.get(namespace, self.default_tenant)

@@ -32,8 +32,9 @@ from gpus.planner.state.charges import Answer, Headroom
 from gpus.planner.state.class_refusals import ClassRefusal, Switch
 from gpus.planner.state.earmarks import Earmark
 from gpus.planner.state.ledger_tables import NAMES, LedgerTables, is_queued
+from gpus.planner.state.measuring import measure
 from gpus.planner.state.parking import Parking
-from gpus.planner.state.rooms import Room, Service, measure, new_room_table
+from gpus.planner.state.rooms import Room, Service, new_room_table
 from gpus.planner.state.settings import HosterSettings
 from gpus.planner.state.table import Table
 
@@ -238,13 +239,14 @@ class Snapshot(LedgerTables):
         return state.down_since if state else None
 
     def wanting_a_node(self) -> list[Device]:
-        """The devices that have none, and the idle holds that would leave a quarantined one."""
+        """The devices that have none, spot aside, and the idle holds that would leave a quarantined one."""
         there = (
             d
             for state in self.node_states.where("quarantined")
             for d in self.devices.where("node", state.name)
         )
-        return [*self.devices.where("unplaced"), *(d for d in there if d.phase == Phase.BOUND and d.is_held)]
+        waiting = (device for device in self.devices.where("unplaced") if not device.spot)
+        return [*waiting, *(d for d in there if d.phase == Phase.BOUND and d.is_held)]
 
     def guards(self, pod: Pod) -> bool:
         """Any other pod is let through the gate."""
@@ -260,6 +262,10 @@ class Snapshot(LedgerTables):
             return any(map(self.is_pinned, self.occupants(device)))
         attachment = self.attachments.get(device.attachment_id)
         return bool(attachment and attachment.pod_uid)
+
+    def is_reclaimed(self, workload: Runnable) -> bool:
+        attachment = self.attachments.first("uid", workload.uid) if self.devices.ids("reclaimed") else None
+        return bool(attachment and any(device.reclaimed_at for device in self.devices_of(attachment)))
 
     def keeps_unbilled_gpus(self, attachment: Attachment) -> bool:
         devices = self.devices.where("attachment", attachment.id)

@@ -111,6 +111,7 @@ EXAMPLES = {
         {"tenant": "globex", "gpu_class": "a100-vm", "price_per_gpu_hour": "1.10"},
     ),
     "usage": Example(lambda o: make.UsageFactory(tenant=o.tenant, device=o.name, ended_at=None)),
+    "earnings": Example(lambda o: make.EarningFactory(tenant=o.tenant, device=o.name, ended_at=None)),
     "events": Example(lambda o: make.EventFactory(**o.has("tenant", "name"), detail=NODE)),
     "worker-pools": Example(
         _worker_pool,

@@ -13,7 +13,18 @@ from django.utils import timezone
 from clusters.models import Cluster, Namespace
 from controlplane.console.site import site
 from core.encryption import Sealed
-from gpus.models import GPUClass, GPUDevice, Incident, Node, Price, Quota, Reservation, UsageRecord, Workload
+from gpus.models import (
+    Earning,
+    GPUClass,
+    GPUDevice,
+    Incident,
+    Node,
+    Price,
+    Quota,
+    Reservation,
+    UsageRecord,
+    Workload,
+)
 from tenants import events
 from tenants.models import Event, Membership, Tenant, Token
 from tests import factories
@@ -138,6 +149,7 @@ def one_of_everything(name, cloud_endpoint="http://127.0.0.1:9"):
         UsageRecord: factories.UsageFactory(
             tenant=tenant, device_id=device.pk, device=device.name, started_at=timezone.now(), ended_at=None
         ),
+        Earning: factories.EarningFactory(tenant=tenant, device_id=device.pk, device=device.name),
         Event: events.record(device, "Placed", "Placed on a node.", detail=node.name),
         Token: factories.TokenFactory(tenant=tenant, name=f"{name}-token"),
         User: User.objects.create_user(f"{name}-user", is_staff=True),

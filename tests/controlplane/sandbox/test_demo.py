@@ -65,6 +65,7 @@ def test_the_example_hoster_has_a_group_inside_a_reservation_and_a_booking_on_th
 def test_policy_settings_pass_through_and_addresses_do_not(monkeypatch):
     policy = {
         "GPUPLANE_PATIENCE_SECONDS": "5",
+        "GPUPLANE_SPOT_NOTICE_SECONDS": "4",
         "GPUPLANE_RESERVATION_CLEARING_SECONDS": "6",
         "GPUPLANE_RESERVATION_HORIZON_DAYS": "7",
         "GPUPLANE_RESERVATION_LONGEST_DAYS": "8",
@@ -86,6 +87,10 @@ def test_every_printed_line_works_when_pasted(demo):
     acme = demo.tenant("acme")
     wait_for(lambda: acme.list("gpu-devices", name="first")[0]["attached_to"]["name"] == "hello")
     wait_for(lambda: acme.list("gpu-devices", name="workstation")[0]["phase"] == "Attached")
+    (taken_back,) = demo.tenant("globex").list("events", reason="Reclaimed")
+    assert taken_back["name"].startswith("sweep-")
+    demo.kube.delete(demo.kube.get("Pod", "mine", "acme"))
+    wait_for(lambda: acme.list("gpu-devices", name="reserve")[0]["lent"] == 1, "the spot pod to come back")
     demo.kube.patch(
         demo.kube.get("VirtualMachine", "workstation", "acme"), {"spec": {"runStrategy": "Halted"}}
     )

@@ -7,6 +7,7 @@ any other and a failing history shrinks well.
 import itertools
 from contextlib import suppress
 from datetime import timedelta
+from decimal import Decimal
 
 from django.db import transaction
 from hypothesis import strategies as st
@@ -20,7 +21,7 @@ from gpus.inventory import classes, cluster_changes, maintenance
 from gpus.models import GPUDevice, Node, Reservation
 from tenants import tenancy
 from tests.gpus.planner import kubelet
-from tests.world import ACTOR, Refused, member, owned, pod, vm, vmi
+from tests.world import ACTOR, SPOT, Refused, member, owned, pod, vm, vmi
 
 CONTAINERS, GUESTS, OTHER_GATE = "example.com/container", "example.com/guest", "example.com/queue"
 BY_HOSTER = {"actor": ACTOR, "by_hoster": True}
@@ -76,6 +77,12 @@ ARGUMENTS = {
     "promote": (picks,),
     "reprice": (picks,),
     "obey_deletions": (),
+    "lend": (picks, st.booleans()),
+    "order_and_lend": (tenants, counts, st.booleans(), st.sampled_from([True, True, False])),
+    "start_spot_pod": (tenants, counts, hindrances),
+    "start_spot_group": (tenants, counts),
+    "start_spot_vm": (tenants, vm_names, counts),
+    "reprice_spot": (st.sampled_from([2, 3, None]), st.sampled_from(["0.5", "0.25", "1"])),
     "wait": (st.sampled_from([310, 130, 20, 610]),),
 }
 # With every kind of step in one short history, few of them would meet. So most histories keep to a theme.
@@ -111,6 +118,10 @@ THEMES = {
         *("reserve", "extend", "cancel", "start_pod", "start_pod_with_a_deadline", "share", "obey_deletions"),
         *("disturb", "wait"),
     ],
+    "spot": [
+        *("start_spot_pod", "start_spot_group", "order_and_lend", "lend", "start_pod_on_hold", "start_pod"),
+        *("start_group", "order", "reserve", "stop", "obey_deletions", "wait"),
+    ],
     "anything": list(ARGUMENTS),
 }
 
@@ -125,12 +136,15 @@ def histories(theme):
 class History:
     def __init__(self, world, fleet):
         self.world, self.numbers = world, itertools.count()
+        spot = {"spot_price_per_gpu_hour": Decimal(1), "lender_share": Decimal("0.5")}
         self.classes = {
-            "plain": world.gpu_class("plain", resource_name=CONTAINERS, node_selector={"model": "plain"}),
+            "plain": world.gpu_class(
+                "plain", resource_name=CONTAINERS, node_selector={"model": "plain"}, **spot
+            ),
             "roomy": world.gpu_class(
                 "roomy", resource_name=CONTAINERS, node_selector={"model": "roomy"}, cpu_per_gpu="4"
             ),
-            "guest": world.gpu_class("guest", "passthrough", resource_name=GUESTS),
+            "guest": world.gpu_class("guest", "passthrough", resource_name=GUESTS, **spot),
         }
         self.tenants = {
             "acme": world.tenant,
@@ -181,10 +195,12 @@ class History:
             self.classes["guest"], count, self._name("hold"), self.tenants[tenant], for_namespace=tenant
         )
 
-    def start_group(self, tenant, size, count, is_whole):
+    def start_group(self, tenant, size, count, is_whole, annotations=None):
         group = self._name("group")
         for _ in range(size - (not is_whole)):
-            self.world.create(member(self._name("pod"), {self.classes["plain"]: count}, group, size, tenant))
+            self.world.create(
+                member(self._name("pod"), {self.classes["plain"]: count}, group, size, tenant, annotations)
+            )
 
     def start_pod_with_a_deadline(self, tenant, count, seconds):
         self.world.create(pod(self._name("pod"), f"plain={count}", tenant, activeDeadlineSeconds=seconds))
@@ -211,9 +227,30 @@ class History:
         classes.update(self.classes["plain"], {"price_per_gpu_hour": price}, actor=ACTOR)
 
     def obey_deletions(self):
-        self.world.remove(
-            *(obj for obj in self.objects("Pod") if obj["metadata"]["name"] in self.world.api.stops)
+        self.world.obey_deletions()
+
+    def lend(self, pick, lends):
+        for hold in _one(pick, self._holds()):
+            devices.update(hold, {"lend": lends}, actor=ACTOR)
+
+    def order_and_lend(self, tenant, count, is_shared, lends=True):
+        shared = {"for_namespace": tenant} if is_shared else {}
+        self.world.order(
+            self.classes["plain"], count, self._name("hold"), self.tenants[tenant], lend=lends, **shared
         )
+
+    def start_spot_pod(self, tenant, count, hindrance):
+        self._create_pod(f"plain={count}", tenant, hindrance, SPOT)
+
+    def start_spot_group(self, tenant, count):
+        self.start_group(tenant, 2, count, is_whole=True, annotations=SPOT)
+
+    def start_spot_vm(self, tenant, name, count):
+        self._create_vm(name, {self.classes["guest"]: count}, tenant, has_launcher=True, annotations=SPOT)
+
+    def reprice_spot(self, price, share):
+        terms = {"spot_price_per_gpu_hour": price, "lender_share": Decimal(share)}
+        classes.update(self.classes["plain"], terms, actor=ACTOR)
 
     def start_pod(self, tenant, gpu_class, count, hindrance):
         self._create_pod(f"{gpu_class}={count}", tenant, hindrance)
@@ -309,14 +346,16 @@ class History:
     def wait(self, seconds):
         self.world.wait(seconds)
 
-    def _create_pod(self, ask, tenant, hindrance):
+    def _create_pod(self, ask, tenant, hindrance, annotations=None):
         name = self._name("pod")
-        self.world.create(owned(pod(name, ask, tenant, **HINDRANCES[hindrance]), "Job", uid=name))
+        self.world.create(
+            owned(pod(name, ask, tenant, annotations, **HINDRANCES[hindrance]), "Job", uid=name)
+        )
 
-    def _create_vm(self, name, ask, tenant, has_launcher):
+    def _create_vm(self, name, ask, tenant, has_launcher, annotations=None):
         if not self._named(names.VMI, tenant, name):
             self.world.remove(*self._named(names.VM, tenant, name))
-            self._create_vmi(self.world.create(vm(name, ask, tenant)), has_launcher)
+            self._create_vmi(self.world.create(vm(name, ask, tenant, annotations)), has_launcher)
 
     def _create_vmi(self, owner, has_launcher):
         meta, template = owner["metadata"], owner["spec"]["template"]

@@ -13,7 +13,17 @@ from clusters.objects import facts, names, reading
 from gpus import planner
 from gpus.allocation import loading, quotas
 from gpus.domain import firm_ends, ledger_rows, rejections
-from gpus.models import Attachment, Avoidance, GPUDevice, KeptRoom, Node, Reservation, UsageRecord, Workload
+from gpus.models import (
+    Attachment,
+    Avoidance,
+    Earning,
+    GPUDevice,
+    KeptRoom,
+    Node,
+    Reservation,
+    UsageRecord,
+    Workload,
+)
 from tests.gpus.planner import usage
 from tests.gpus.planner.histories import CONTAINERS, THEMES, History, histories
 from tests.world import temporary_world
@@ -43,9 +53,14 @@ def seen(history, kind, facts_type):
     return {obj["metadata"]["uid"]: reading.read(facts_type, obj) for obj in history.objects(kind)}
 
 
+def let_through():
+    """The attachments whose pods are, or are being, let through the gate."""
+    return Attachment.objects.exclude(pod_uid="").filter(reclaiming_since=None)
+
+
 def placed_units():
     units = Counter()
-    for device in GPUDevice.objects.filter(phase__in=["Bound", "Attached"], within=None):
+    for device in GPUDevice.objects.filter(phase__in=["Bound", "Attached"], within=None, spot=False):
         units[device.node, device.gpu_class.resource_name] += device.count
     return units
 
@@ -54,8 +69,8 @@ def check_nothing_is_given_twice(history, before):
     """A node may shrink under its devices, and a pod may get round the gate. No placement may add to that."""
     nodes = {node.name: node for node in seen(history, "Node", facts.Node).values()}
     pods, units = seen(history, "Pod", facts.Pod), placed_units()
-    pins = dict(Attachment.objects.exclude(pod_uid="").values_list("pod_uid", "node"))
-    for device in GPUDevice.objects.filter(phase__in=["Bound", "Attached"]):
+    pins = dict(let_through().values_list("pod_uid", "node"))
+    for device in GPUDevice.objects.filter(phase__in=["Bound", "Attached"], spot=False):
         old, resource = before.devices.get(device.pk), device.gpu_class.resource_name
         follows_its_pod = device.attachment and (
             device.attachment.started_at or device.attachment.pod_uid in before.pins
@@ -96,7 +111,9 @@ def check_every_gated_pod_has_a_pin_or_a_reason(history):
         subject = instances.get(pod.vmi_uid) if pod.vmi_uid else pod
         if subject and names.GATE in pod.gates and pod.uid not in history.world.api.pins:
             row = Workload.objects.get(namespace=subject.namespace, name=subject.name)
-            assert (row.phase, bool(row.reason and row.message)) == ("Waiting", True), pod.name
+            assert (row.phase == "Waiting" or row.reason == "Reclaimed") and row.reason and row.message, (
+                pod.name
+            )
 
 
 def check_holds_are_served_in_order(before):
@@ -126,7 +143,11 @@ def check_holds_are_served_in_order(before):
 
 def check_usage_follows_the_devices():
     devices = GPUDevice.objects.filter(phase__in=["Bound", "Attached"])
-    billed = {d.pk for d in devices.filter(within=None) if d.type == "held" or d.attachment.started_at}
+    billed = {
+        d.pk
+        for d in devices.filter(within=None)
+        if (not d.reclaiming_since if d.type == "held" else d.attachment.started_at)
+    }
     assert set(UsageRecord.objects.filter(ended_at=None).values_list("device_id", flat=True)) == billed
     spans = UsageRecord.objects.order_by("device_id", "occupant_id", "started_at", "pk")
     for one, following in pairwise(span for span in spans if span.ended_at != span.started_at):
@@ -150,14 +171,15 @@ def check_a_holds_records_add_up_to_its_count(history):
 
 
 def check_no_group_starts_in_part(history, before):
-    pinned = set(Attachment.objects.exclude(pod_uid="").values_list("pod_uid", flat=True))
+    pinned = set(let_through().values_list("pod_uid", flat=True))
+    placed = set(Attachment.objects.exclude(pod_uid="").values_list("pod_uid", flat=True))
     groups = defaultdict(set)
     for pod in seen(history, "Pod", facts.Pod).values():
         if pod.group and pod.is_live:
             groups[pod.group.name, int(pod.group.size)].add(pod.uid)
     for (_, size), members in groups.items():
         assert members & before.pins or len(members & pinned) in (0, size)
-        if not members & pinned:
+        if not members & placed:
             assert not GPUDevice.objects.filter(attachment__uid__in=members, provisional=False).exists()
 
 
@@ -168,7 +190,7 @@ def check_no_booking_is_broken(history):
     for booking in () if history.may_break_bookings else booked:
         start = booking.starts_at
         for node in booking.booked_nodes:
-            there = GPUDevice.objects.filter(node=node, within=None, gpu_class=booking.gpu_class)
+            there = GPUDevice.objects.filter(node=node, within=None, gpu_class=booking.gpu_class, spot=False)
             ends = [(firm_ends.of_device(each.as_plain(), clearing), each.count) for each in there]
             others = booked.filter(starts_at__lte=start, ends_at__gt=start)
             taken = sum(count for end, count in ends if not end or end > start)
@@ -176,6 +198,36 @@ def check_no_booking_is_broken(history):
                 taken + sum(each.gpus_per_node for each in others if node in each.booked_nodes) <= sizes[node]
             )
         assert start > history.world.clock.now or booking.at_risk
+
+
+def check_spot_stays_only_where_it_may(history):
+    """What isn't being reclaimed fits beside all that is sold, but for the idle GPUs of lent holds."""
+    sizes = {node.name: node.allocatable for node in seen(history, "Node", facts.Node).values() if node.ready}
+    placed = GPUDevice.objects.filter(phase__in=["Bound", "Attached"]).select_related("attachment", "within")
+    taken, staying = Counter(), set()
+    for device in placed:
+        where, has_pod = (
+            (device.node, device.gpu_class.resource_name),
+            device.attachment and device.attachment.pod_uid,
+        )
+        if device.spot:
+            assert has_pod
+            taken[where] += 0 if device.reclaimed_at else device.count
+            staying |= set() if device.reclaimed_at else {where}
+        elif (device.type == "held" and not device.lend) or (
+            has_pod and not (device.within and not device.within.lend)
+        ):
+            taken[where] += device.count
+    for node, resource in () if history.may_break_bookings else staying:
+        assert taken[node, resource] <= sizes[node][resource]
+    for hold in placed.filter(type="held"):
+        borrowers = [each for each in placed if str(hold.pk) in each.borrowed]
+        assert hold.lent == sum(each.borrowed[str(hold.pk)] for each in borrowers) <= hold.count
+        earning = Earning.objects.filter(device_id=hold.pk, ended_at=None)
+        started = {each.pk: each.borrowed[str(hold.pk)] for each in borrowers if each.attachment.started_at}
+        assert dict(earning.values_list("borrower_id", "count")) == started
+    reclaimed = set(placed.exclude(reclaimed_at=None).exclude(group="").values_list("group", flat=True))
+    assert not placed.filter(group__in=reclaimed, reclaimed_at=None).exists()
 
 
 def check_rejected_pods_cost_nothing(history):
@@ -241,7 +293,7 @@ class Before:
     def __init__(self):
         self.devices = GPUDevice.objects.in_bulk()
         self.has_favourites = KeptRoom.objects.exists() or any(d.promoted_at for d in self.devices.values())
-        self.pins = set(Attachment.objects.exclude(pod_uid="").values_list("pod_uid", flat=True))
+        self.pins = set(let_through().values_list("pod_uid", flat=True))
 
 
 def live_through(fleet, rounds, tell=print):
@@ -263,6 +315,7 @@ def live_through(fleet, rounds, tell=print):
             check_a_holds_records_add_up_to_its_count(history)
             check_no_group_starts_in_part(history, before)
             check_no_booking_is_broken(history)
+            check_spot_stays_only_where_it_may(history)
             check_rejected_pods_cost_nothing(history)
             check_no_quota_is_passed(history)
             check_nothing_is_left_to_do(world, plan)

@@ -66,7 +66,9 @@ class Forecast:
 
     def largest_team(self, offer: Offer) -> int:
         """The most devices of the class that wait to start together."""
-        waiting = (d for d in self.snapshot.devices.where("unplaced") if d.gpu_class_id == offer.id)
+        waiting = (
+            d for d in self.snapshot.devices.where("unplaced") if d.gpu_class_id == offer.id and not d.spot
+        )
         return max(Counter(filter(None, (d.group or d.reservation_id for d in waiting))).values(), default=0)
 
     def needed(self, offer: Offer, candidates: list[Node]) -> int:

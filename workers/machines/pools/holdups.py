@@ -27,7 +27,7 @@ class Holdup:
 def of_device(device: GPUDevice) -> list[Holdup]:
     """One for each pool of its class and cluster. None if it doesn't wait, or if a machine is coming."""
     waits_for_its_workload = device.phase == Phase.LOST and device.attachment and device.attachment.pod_uid
-    wants_a_node = device.phase in WAITING and device.reason not in NOT_FOR_NODES
+    wants_a_node = device.phase in WAITING and device.reason not in NOT_FOR_NODES and not device.spot
     if not wants_a_node or device.awaits_machine or waits_for_its_workload:
         return []
     pools = MachinePool.objects.filter(
@@ -39,7 +39,11 @@ def of_device(device: GPUDevice) -> list[Holdup]:
 def capped_pools() -> QuerySet[MachinePool]:
     """The pools that a cap keeps from buying while a device of their class waits with no machine coming."""
     unserved = GPUDevice.objects.filter(
-        cluster=OuterRef("cluster"), gpu_class=OuterRef("gpu_class"), phase__in=WAITING, awaits_machine=False
+        cluster=OuterRef("cluster"),
+        gpu_class=OuterRef("gpu_class"),
+        phase__in=WAITING,
+        awaits_machine=False,
+        spot=False,
     ).exclude(reason__in=NOT_FOR_NODES)
     return MachinePool.objects.filter(Exists(unserved), reason__in=CAPPED)
 

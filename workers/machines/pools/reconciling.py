@@ -52,7 +52,9 @@ MESSAGES = {
 
 def run(cluster: Cluster, lease: Lease, clock: Clock) -> timedelta:
     started, pools = clock(), list(cluster.machine_pools.select_related("credential", "gpu_class"))
-    waiting = ledger.GPUDevice.objects.filter(cluster=cluster, phase__in=[Phase.PENDING, Phase.LOST])
+    waiting = ledger.GPUDevice.objects.filter(
+        cluster=cluster, phase__in=[Phase.PENDING, Phase.LOST], spot=False
+    )
     wanted_classes = set(
         waiting.exclude(reason__in=NOT_FOR_NODES).values_list("gpu_class", flat=True).distinct()
     )

@@ -25,6 +25,8 @@ def cases(rows):
         (GPUDevice, "hold"): ({}, "It is now held"),
         (GPUDevice, "edit"): ({"expires_at": "2099-01-01T10:00"}, "Changed expires at to 2099-01-01 10:00"),
         (GPUDevice, "share"): ({"overflow": []}, "Only a shared hold"),
+        (GPUDevice, "lend"): ({"lend": "on"}, "On, with 0 GPUs borrowed now"),
+        (Reservation, "lend"): ({"lend": "on"}, "is over. Make another."),
         (GPUDevice, "promote"): ({}, "has no place in a queue"),
         (Reservation, "add"): (
             {"tenant": tenant, "name": "more", "gpu_class": gpu_class, "namespace": "acme-space"}

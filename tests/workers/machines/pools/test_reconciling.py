@@ -1,12 +1,14 @@
 from datetime import timedelta
 from decimal import Decimal
 
+from clusters.objects import names
 from controlplane.sandbox import manifests
 from controlplane.sandbox.digitalocean.faults import Fault
 from gpus.allocation import devices, reservations
 from tests.factories import NamespaceFactory
 from tests.live import wait_for, wait_until_running
 from tests.workers.simulation import bought, fresh, phases, reasons
+from tests.world import SPOT
 from workers.machines import pools
 from workers.machines.lifecycle import actions
 from workers.terms import Step
@@ -241,3 +243,23 @@ def test_a_pool_that_the_provider_objects_to_says_why_and_goes_on_once_it_is_cor
 
     sim.until(lambda: phases(pool) == {"Ready": 1}, minutes=3)
     assert reasons(pool) == ["Created", "Updated"]
+
+
+def test_spot_work_neither_buys_a_machine_nor_keeps_one(sim):
+    gpu_class = sim.gpu_class(spot_price_per_gpu_hour=1)
+    pool = sim.pool(0, gpu_class=gpu_class, min_replicas=0, max_replicas=2, idle_seconds=600, **EIGHT_GPUS)
+    hold = held(sim, gpu_class)
+    namespace = NamespaceFactory(tenant=hold.tenant, cluster=hold.cluster).name
+    sim.kube.create(manifests.namespace(namespace))
+    devices.release(hold, actor="test")
+    for name in ("runs", "waits"):
+        spot = manifests.pod(name, namespace, {gpu_class.resource_name: 8}, annotations=SPOT)
+        sim.kube.create(spot | {"spec": spot["spec"] | {"schedulingGates": [{"name": names.GATE}]}})
+    sim.until(lambda: sorted(gpu_class.devices.values_list("phase", flat=True)) == ["Attached", "Pending"])
+
+    sim.until(lambda: "Ready" not in phases(pool))
+    sim.wait(1)
+    wait_for(lambda: not sim.kube.get("Pod", "runs", namespace))
+    sim.until(lambda: not pool.machines.exists())
+
+    assert bought(pool) == 1
