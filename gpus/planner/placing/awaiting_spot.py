@@ -83,14 +83,16 @@ def _wait(view: Snapshot, outlook: str) -> Wait:
 
 
 def _follow_hold(plan: Plan, hold: Device, is_blocked: bool) -> None:
-    if is_blocked and not hold.reclaiming_since:
+    if is_blocked:
         reason, message, _ = _wait(plan.after, "It is billed from when that has gone.")
-        plan.settle(hold, hold.metered_since, reclaiming_since=plan.now, reason=reason, message=message)
-        plan.note(hold, reason, message)
-    elif not is_blocked and hold.is_placed:
+        since = hold.reclaiming_since or plan.now
+        plan.settle(hold, hold.metered_since, reclaiming_since=since, reason=reason, message=message)
+        if not hold.reclaiming_since:
+            plan.note(hold, reason, message)
+    elif hold.is_placed:
         plan.settle(hold, reclaiming_since=None, reason="", message="")
         plan.note(hold, "Cleared", "The spot work has left its GPUs.")
-    elif not is_blocked:
+    else:
         plan.put(hold, reclaiming_since=None)
 
 

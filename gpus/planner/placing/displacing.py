@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 
-from clusters.objects.facts import Pod
+from clusters.objects.facts import Node, Pod
 from clusters.objects.quantities import CPU, MEMORY, PODS
 from gpus.domain.ledger_rows import Attachment, Device
 from gpus.domain.timelines import NOTHING
@@ -99,10 +99,9 @@ def clashing(view: Snapshot, attachment: Attachment, pod: Pod) -> Iterator[Devic
     """The spot devices whose pods would keep the scheduler from binding this one, however much room there is."""
     if (room := view.rooms().get(attachment.node)) is None:
         return
-    nodes = {attachment.node, *(each.node.name for each in view.room_table().where("with_anti_affinity"))}
     lacks_slots = bool(room.yielding) and mounts.is_over_its_limit(view, room, pod)
-    for name in view.devices.keys("spot_on") if pod.scheduling.anti_affinity else nodes:
-        for device in view.devices.where("spot_on", name) if name in view.nodes else ():
+    for name in _within_reach(view, room.node, pod):
+        for device in view.devices.where("spot_on", name):
             if (other := pod_of(view, device)) is None:
                 continue
             has_volumes = other.scheduling.claims or other.scheduling.disks
@@ -156,6 +155,16 @@ def idle_in(view: Snapshot, hold: Device) -> int:
     """Its GPUs that no pod is pinned to."""
     users = view.occupants(hold) if hold.for_namespace else [hold]
     return hold.count - sum(user.count for user in users if view.is_pinned(user))
+
+
+def _within_reach(view: Snapshot, node: Node, pod: Pod) -> list[str]:
+    """The nodes that have spot work, less those whose pods can't matter to this pod on that node."""
+    keys = {term.get("topologyKey", "") for term in pod.scheduling.anti_affinity}
+    domains = {(key, node.labels[key]) for key in keys & node.labels.keys()}
+    names = {node.name, *view.room_table().ids("with_anti_affinity")}
+    if domains:
+        names |= {name for name, other in view.nodes.items() if not domains.isdisjoint(other.labels.items())}
+    return sorted(names & view.devices.keys("spot_on"))
 
 
 def _short_for(demand: Demand, room: Room) -> Counter[str]:

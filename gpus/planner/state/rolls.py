@@ -39,7 +39,7 @@ class Roll:
         # An earlier run under the same name has other owners, and was over before this one began.
         owners = {member.owner.uid for member in live if member.owner}
         since = min(filter(None, (member.created_at for member in live)), default=None)
-        for done in (each for each in everyone if each.succeeded and not each.gone):
+        for done in (each for each in everyone if each.succeeded and not (each.gone or each.terminating)):
             overlaps = since and done.ended_at and done.ended_at > since
             if overlaps or (done.owner and done.owner.uid in owners):
                 roll.bystanders.append(done)

@@ -414,3 +414,22 @@ def test_a_reclaimed_pods_replacement_is_admitted_and_waits_at_the_gate(world, m
     kubelet.report(world, owner, phase="Succeeded")
     world.settle()
     assert nodes_of(second) == ["n1"]
+
+
+def test_a_reservation_that_a_victim_wont_leave_is_at_risk_and_not_billed(world, market):
+    market.spot("stuck", 8)
+    booking = world.reserve(market.gpu, 1, hours=(0, 1))
+    assert not booking.at_risk
+
+    world.wait(61)
+    world.settle()
+    assert (world.fresh(booking).at_risk, UsageRecord.objects.filter(kind="reserved").exists()) == (
+        True,
+        False,
+    )
+
+    market.victims_go()
+    assert (world.fresh(booking).at_risk, UsageRecord.objects.get(kind="reserved").started_at) == (
+        False,
+        world.clock.now,
+    )
