@@ -37,12 +37,16 @@ class Market:
 
     def own(self, name, ask, **options):
         """acme's pod, on a hold or on that many GPUs."""
-        return self.world.start(pod(name, ask if isinstance(ask, GPUDevice) else {self.gpu: ask}, **options))[
-            0
-        ]
+        ask = ask if isinstance(ask, GPUDevice) else {self.gpu: ask}
+        return self.world.start(pod(name, ask, **options))[0]
 
     def lend(self, hold, lends=True):
         devices.update(hold, {"lend": lends}, actor=ACTOR)
+        self.world.settle()
+
+    def is_terminating(self, obj):
+        obj["metadata"]["deletionTimestamp"] = self.world.clock.stamp
+        self.world.see(obj)
         self.world.settle()
 
     def victims_go(self):

@@ -44,7 +44,7 @@ def collect() -> Iterator[Metric]:
         "time_to_place_seconds", "From a device's creation to its first node.", PlacementTime, states
     )
     yield _waits(
-        "reclaim_wait_seconds", "How long workloads waited for spot work to leave.", ReclaimTime, states
+        "reclaim_wait_seconds", "How long others waited for spot work to leave.", ReclaimTime, states
     )
     yield from _reclaims(statuses)
     refreshed = Rollup.objects.aggregate(at=Min("refreshed_at"))["at"]

@@ -74,6 +74,10 @@ class Device(Record, frozen=True, kw_only=True):
         """Whether other work may count on its GPUs."""
         return self.spot and not self.overdue
 
+    def overstays_in(self, hold: "Device") -> int:
+        """What it still takes up of a shared hold that can't move away, because its owner is using the rest."""
+        return self.borrowed.get(str(hold.id), 0) if self.overdue and hold.occupied else 0
+
     def has_expired(self, now: datetime) -> bool:
         return self.expires_at is not None and self.expires_at <= now
 

@@ -47,6 +47,7 @@ class Reason(StrEnum):
     HOLD_ENDING = "HoldEnding"
     RECLAIMING = "Reclaiming"
     RECLAIMED = "Reclaimed"
+    RECLAIM_OVERDUE = "ReclaimOverdue"
     # Of a reservation.
     NODE_UNAVAILABLE = "NodeUnavailable"
     CANCELLED = "Cancelled"

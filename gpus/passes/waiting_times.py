@@ -1,4 +1,4 @@
-"""How long devices wait for a node, and workloads for spot work to leave. Kept as histograms, since neither stays."""
+"""How long work waits for a node, and for spot work to leave. Kept as histograms, since the rows don't stay."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -38,8 +38,8 @@ def _ended(plan: Plan) -> Iterator[tuple[Histogram, timedelta]]:
         before = plan.before.table(kind).get(row_id)
         if isinstance(row, Device) and row.placed_at and before and not (before.placed_at or row.spot):
             yield PlacementTime, row.placed_at - row.created_at
-        elif (
-            isinstance(row, Attachment)
+        if (
+            isinstance(row, Attachment | Device)
             and before
             and before.reclaiming_since not in (None, row.reclaiming_since)
         ):

@@ -43,6 +43,8 @@ STEPS = (
     replacements.give_up,
     awaiting_spot.give_up,
     occupancy.follow,
+    lost_capacity.lose_overstayed,
+    occupancy.follow,
     # What to do about it.
     bookings.keep,
     serving.serve,

@@ -14,6 +14,7 @@ MESSAGES = {
     Reason.NODE_NOT_READY: "Its node is down.",
     Reason.GPUS_MISSING: "Its node has too few working GPUs left for it.",
     Reason.NODE_UNAVAILABLE: "Its node can take no workload now.",
+    Reason.RECLAIM_OVERDUE: "Spot work hasn't left its GPUs, long after its notice ran out.",
 }
 
 
@@ -53,6 +54,22 @@ def lose_unusable(plan: Plan) -> None:
             is_idle = hold.is_placed and not view.occupants(hold)
             if is_idle and (usability.is_closed_to(view, hold) or usability.is_crowded_out(view, hold)):
                 lose_device(plan, hold, Reason.NODE_UNAVAILABLE)
+
+
+def lose_overstayed(plan: Plan) -> None:
+    """Reclaimed work that won't go costs the holds whose GPUs it is on, and never a neighbour that didn't lend."""
+    view = plan.after
+    for stuck in [d for d in view.devices.where("reclaimed") if d.overdue and d.node in view.nodes]:
+        resource = view.offer(stuck).resource
+        ranked = [
+            (bool(hold.reclaiming_since), str(hold.id) in stuck.borrowed, hold.created_at, hold.id, hold)
+            for hold in view.devices.where("node", stuck.node)
+            if hold.is_placed and (hold.reclaiming_since or hold.lent or hold.lend)
+            if view.offer(hold).resource == resource and view.idle_in(hold) == hold.count
+        ]
+        for *_, hold in sorted(ranked, reverse=True):
+            if view.rooms()[stuck.node].units[resource] < 0:
+                lose_device(plan, hold, Reason.RECLAIM_OVERDUE)
 
 
 def stop_clocks(plan: Plan) -> None:

@@ -8,7 +8,6 @@ from uuid import UUID
 from clusters.objects.facts import Pod
 from gpus.domain import groups
 from gpus.domain.ledger_rows import Attachment, Device
-from gpus.domain.phases import ANYWHERE, Phase
 from gpus.domain.reasons import Reason, Wait
 from gpus.planner.placing import displacing
 from gpus.planner.state import occupancy
@@ -27,7 +26,7 @@ def give_up(plan: Plan) -> None:
     view, hopeless = plan.after, set[str]()
     for device in view.devices.where("reclaimed"):
         if not device.overdue and _is_overdue(plan, device):
-            plan.note(plan.put(device, overdue=True), "ReclaimOverdue", OVERDUE, f"On {device.node}.")
+            plan.note(plan.put(device, overdue=True), Reason.RECLAIM_OVERDUE, OVERDUE, f"On {device.node}.")
             hopeless.add(device.node)
     waiting = view.attachments.where("reclaiming")
     hopeless |= {each.node for each in waiting if not _is_in_service(view, each.node)}
@@ -40,9 +39,6 @@ def give_up(plan: Plan) -> None:
                 )
                 plan.note(device, "GaveBack", said, f"On {attachment.node}.")
             occupancy.unpin(plan, attachment)
-    for hold in view.devices.where("reclaiming"):
-        if hold.node in hopeless and hold.phase == Phase.BOUND:
-            plan.put(hold, move_to=hold.move_to or ANYWHERE)
 
 
 def follow(plan: Plan) -> None:
@@ -86,12 +82,20 @@ def _follow_hold(plan: Plan, hold: Device, is_blocked: bool) -> None:
     if is_blocked:
         reason, message, _ = _wait(plan.after, "It is billed from when that has gone.")
         since = hold.reclaiming_since or plan.now
-        plan.settle(hold, hold.metered_since, reclaiming_since=since, reason=reason, message=message)
+        # What this plan began to bill is taken back. A hold that has moved here owes for its time elsewhere.
+        is_first_bill = (earlier := plan.before.devices.get(hold.id)) is None or earlier.metered is None
+        unbilled_from = hold.metered_since if is_first_bill else None
+        plan.settle(hold, unbilled_from, reclaiming_since=since, reason=reason, message=message)
         if not hold.reclaiming_since:
             plan.note(hold, reason, message)
     elif hold.is_placed:
         plan.settle(hold, reclaiming_since=None, reason="", message="")
-        plan.note(hold, "Cleared", "The spot work has left its GPUs.")
+        said = (
+            "It is lent now, so it waits for no spot work."
+            if hold.lend
+            else "The spot work has left its GPUs."
+        )
+        plan.note(hold, "Cleared", said)
     else:
         plan.put(hold, reclaiming_since=None)
 
@@ -107,9 +111,7 @@ def _blocked_on(plan: Plan, node: str, arrivals: list[Arrival]) -> Iterator[UUID
     for hold in view.devices.where("node", node):
         if hold.is_held and hold.is_placed and not hold.lend:
             users = [user for each, _ in arrivals for user in view.devices_of(each)]
-            idle = displacing.idle_in(view, hold) + sum(
-                u.count for u in users if (u.within_id or u.id) == hold.id
-            )
+            idle = view.idle_in(hold) + sum(u.count for u in users if (u.within_id or u.id) == hold.id)
             own[hold.id] = max(0, idle - hold.lent)
             if hold.reclaiming_since or (idle == hold.count and _has_just_come(plan, hold)):
                 new.append(hold)

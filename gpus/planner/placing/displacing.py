@@ -25,14 +25,14 @@ def least_harmful(
     """The first node that it fits without a reclaim, or else the one with the fewest and youngest victims."""
     crowded: list[Room] = []
     for room in rooms:
-        if demand.spot or not (room.yielding and _short_for(demand, room)):
+        if demand.spot or not fit.taken_by_spot(demand, room):
             if fits(room):
                 return room.node.name
         elif len(crowded) < MOST_COMPARED and fits(room):
             crowded.append(room)
 
     def harm(room: Room) -> tuple[int, float]:
-        return victims.harm_of(victims_on(view, room.node.name, _short_for(demand, room)))
+        return victims.harm_of(victims_on(view, room.node.name, fit.taken_by_spot(demand, room)))
 
     return min(crowded, key=harm).node.name if crowded else None
 
@@ -67,9 +67,7 @@ def shortfall(view: Snapshot, room: Room, pods: Collection[Pod]) -> Counter[str]
             short[resource] = -seen.spare.get(resource, 0)
     placed = [device for device in view.devices.where("node", room.node.name) if device.is_placed]
     if not (
-        pods
-        or seen.earmarks
-        or any(each.is_held and not each.lend and idle_in(view, each) for each in placed)
+        pods or seen.earmarks or any(each.is_held and not each.lend and view.idle_in(each) for each in placed)
     ):
         return +short
     # Until a VMI has its pod, nobody knows whether that fits.
@@ -151,12 +149,6 @@ def takes(pod: Pod) -> Counter[str]:
     return +Counter(pod.requests | {PODS: 1})
 
 
-def idle_in(view: Snapshot, hold: Device) -> int:
-    """Its GPUs that no pod is pinned to."""
-    users = view.occupants(hold) if hold.for_namespace else [hold]
-    return hold.count - sum(user.count for user in users if view.is_pinned(user))
-
-
 def _within_reach(view: Snapshot, node: Node, pod: Pod) -> list[str]:
     """The nodes that have spot work, less those whose pods can't matter to this pod on that node."""
     keys = {term.get("topologyKey", "") for term in pod.scheduling.anti_affinity}
@@ -165,16 +157,3 @@ def _within_reach(view: Snapshot, node: Node, pod: Pod) -> list[str]:
     if domains:
         names |= {name for name, other in view.nodes.items() if not domains.isdisjoint(other.labels.items())}
     return sorted(names & view.devices.keys("spot_on"))
-
-
-def _short_for(demand: Demand, room: Room) -> Counter[str]:
-    seen = room.seen_by(spot=True)
-    short = Counter(
-        {resource: amount - seen.spare.get(resource, 0) for resource, amount in demand.requests.items()}
-    )
-    short |= {offer.resource: count - seen.units[offer.resource] for offer, count in demand.counts.items()}
-    short |= {
-        CPU: demand.cpu and demand.cpu - seen.cpu,
-        MEMORY: demand.memory and demand.memory - seen.memory,
-    }
-    return short

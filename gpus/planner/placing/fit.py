@@ -133,7 +133,25 @@ def obstacle(
         return None
     if not demand.neighbours.allow(node):
         return Rule.POD_AFFINITY
+    if demand.neighbours.are_only_spot(node) and taken_by_spot(demand, room):
+        return Rule.POD_AFFINITY
     return Rule.REPELLED if demand.neighbours.repel(node) else None
+
+
+def taken_by_spot(demand: Demand, room: Room) -> Counter[str]:
+    """What would have to be reclaimed for a demand that fits."""
+    if not room.yielding:
+        return Counter()
+    seen = room.seen_by(spot=True)
+    short = Counter(
+        {resource: amount - seen.spare.get(resource, 0) for resource, amount in demand.requests.items()}
+    )
+    short |= {offer.resource: count - seen.units[offer.resource] for offer, count in demand.counts.items()}
+    short |= {
+        CPU: demand.cpu and demand.cpu - seen.cpu,
+        MEMORY: demand.memory and demand.memory - seen.memory,
+    }
+    return short
 
 
 def explain(demand: Demand, obstacles: Iterable[Rule | None], rooms: Collection[Room]) -> Wait:

@@ -5,7 +5,6 @@ from uuid import UUID
 
 from gpus.domain import transitions
 from gpus.domain.ledger_rows import Device
-from gpus.planner.placing import displacing
 from gpus.planner.state.plan import Plan
 
 # By a hold's id as text.
@@ -39,7 +38,7 @@ def _loans_on(plan: Plan, node: str, placed: list[Device]) -> dict[UUID, Loans]:
     is_frozen = any(device.reclaimed_at for device in borrowers)
     stayers = [d for d in borrowers if is_frozen and (was := plan.before.devices.get(d.id)) and was.is_placed]
     loans = {d.id: {key: count for key, count in d.borrowed.items() if key in holds} for d in stayers}
-    idle = Counter({key: displacing.idle_in(view, hold) for key, hold in holds.items() if hold.lend})
+    idle = Counter({key: view.idle_in(hold) for key, hold in holds.items() if hold.lend})
     unheld = Counter(room.units)
     for device in stayers:
         idle.subtract(loans[device.id])

@@ -15,6 +15,7 @@ from gpus.planner.state.surveys import surveyed
 
 # A topology key and one of its values.
 Domain = tuple[str, str]
+Required = tuple[tuple[str, frozenset[str] | None], ...]
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,9 @@ class Neighbours:
     # Where its own anti-affinity keeps it from.
     forbidden: frozenset[Domain] = frozenset()
     # For each affinity term, its topology key and the values that will do. None means any value.
-    required: tuple[tuple[str, frozenset[str] | None], ...] = ()
+    required: Required = ()
+    # The same, were all spot work reclaimed.
+    lasting: Required = ()
     # Its affinity selects no pod that has a node.
     lacks_company: bool = False
     # Where other pods' anti-affinity keeps it from, and the UIDs of those pods.
@@ -31,10 +34,11 @@ class Neighbours:
 
     def allow(self, node: Node) -> bool:
         """By the workload's own terms."""
-        return self.forbidden.isdisjoint(node.labels.items()) and all(
-            key in node.labels and (values is None or node.labels[key] in values)
-            for key, values in self.required
-        )
+        return self.forbidden.isdisjoint(node.labels.items()) and _meets(node, self.required)
+
+    def are_only_spot(self, node: Node) -> bool:
+        """Whether the company that it needs there could be reclaimed."""
+        return not _meets(node, self.lasting)
 
     def repel(self, node: Node) -> bool:
         return not self.repelled.isdisjoint(node.labels.items())
@@ -63,6 +67,7 @@ def of(view: Snapshot, workload: Runnable, *, spot: bool = False) -> Neighbours:
             for d in selected_by(view, workload, [term], term, with_spot=spot)
         ),
         required=required,
+        lasting=() if spot else _required(view, workload, with_spot=False),
         lacks_company=any(values == frozenset() for _, values in required),
         repelled=frozenset(domain for _, domain in repelling),
         repelled_by=frozenset(uid for uid, _ in repelling),
@@ -126,10 +131,18 @@ def minds(view: Snapshot, workload: Runnable, other: Pod) -> bool:
     return any(_selects(view, term, workload, other) for term in (*wish.affinity, *wish.anti_affinity))
 
 
-def _required(view: Snapshot, workload: Runnable) -> tuple[tuple[str, frozenset[str] | None], ...]:
+def _meets(node: Node, required: Required) -> bool:
+    return all(
+        key in node.labels and (values is None or node.labels[key] in values) for key, values in required
+    )
+
+
+def _required(view: Snapshot, workload: Runnable, *, with_spot: bool = True) -> Required:
     terms = workload.scheduling.affinity
     values = {
-        term.get("topologyKey", ""): frozenset(value for _, value in selected_by(view, workload, terms, term))
+        term.get("topologyKey", ""): frozenset(
+            value for _, value in selected_by(view, workload, terms, term, with_spot=with_spot)
+        )
         for term in terms
     }
     # The first of a group of pods that attract each other may go anywhere.

@@ -45,7 +45,8 @@ def is_shared(view: Snapshot, request: Request) -> bool:
 def vacancy(view: Snapshot, hold: Device, device: Device | None = None) -> int:
     """What is left inside, for that device if it is there already."""
     others = (each for each in view.occupants(hold) if device is None or each.id != device.id)
-    return hold.count - sum(each.count for each in others)
+    overstayed = sum(each.overstays_in(hold) for each in view.devices.where("spot_on", hold.node))
+    return hold.count - overstayed - sum(each.count for each in others)
 
 
 def open_to(view: Snapshot, device: Device, namespace: str, now: datetime) -> list[Device]:

@@ -74,7 +74,7 @@ def _is_unusable(plan: Plan, hold: Device) -> bool:
     """On a draining node it moves, or is Lost, as soon as its workloads have been evicted."""
     view = plan.after
     is_closed = usability.is_closed_to(view, hold) and not view.node_state(hold.node).draining_since
-    return not hold.is_placed or is_closed or usability.is_overstayed(view, hold)
+    return not hold.is_placed or is_closed
 
 
 def _warn(plan: Plan, row: Reservation) -> None:

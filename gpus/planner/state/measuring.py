@@ -135,6 +135,8 @@ def _taken(
         count = 0 if device.within_id else device.count
         if for_spot and device.lend:
             count = min(count, in_pods[device.id])
+        if device.overdue and not for_spot:
+            count -= sum(device.overstays_in(hold) for hold, _ in placed)
         yield device.id, offer.set_aside(max(0, count - in_pods[device.id]))._replace(units=count)
 
 

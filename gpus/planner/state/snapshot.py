@@ -256,6 +256,11 @@ class Snapshot(LedgerTables):
     def occupants(self, hold: Device) -> Collection[Device]:
         return self.devices.where("within", hold.id)
 
+    def idle_in(self, hold: Device) -> int:
+        """Its GPUs that no pod is pinned to."""
+        users = self.occupants(hold) if hold.for_namespace else [hold]
+        return hold.count - sum(user.count for user in users if self.is_pinned(user))
+
     def is_pinned(self, device: Device) -> bool:
         """A shared hold is, while one of its occupants is."""
         if device.for_namespace:

@@ -17,13 +17,6 @@ def is_closed_to(view: Snapshot, hold: Device) -> bool:
     return room is not None and room.excluded.get(view.offer(hold).name) in _CLOSED
 
 
-def is_overstayed(view: Snapshot, hold: Device) -> bool:
-    """By reclaimed spot work that won't go."""
-    room = view.rooms().get(hold.node)
-    has_overdue = any(device.overdue for device in view.devices.where("spot_on", hold.node))
-    return room is not None and has_overdue and room.units[view.offer(hold).resource] < 0
-
-
 def is_crowded_out(view: Snapshot, hold: Device) -> bool:
     """By others' pods without GPUs, which gpuplane doesn't place."""
     room, need = view.rooms().get(hold.node), view.offer(hold).set_aside(hold.count)._replace(units=0)

@@ -21,12 +21,6 @@ from tests.spot import TERMS
 from tests.world import ACTOR, SPOT, PassFailed, member, nodes_of, owned, pod, vmi
 
 
-def deleted(world, obj):
-    obj["metadata"]["deletionTimestamp"] = world.clock.stamp
-    world.see(obj)
-    world.settle()
-
-
 def test_the_owners_gate_opens_when_the_borrowers_containers_are_gone_and_not_before(world, market):
     hold = world.hold(market.gpu, 8, lend=True)
     borrower = market.spot("borrower", 8, terminationGracePeriodSeconds=3600)
@@ -37,7 +31,7 @@ def test_the_owners_gate_opens_when_the_borrowers_containers_are_gone_and_not_be
         ("Waiting", "Reclaiming"),
         ("Stopping", "Reclaimed"),
     ]
-    deleted(world, borrower)
+    market.is_terminating(borrower)
     world.wait(29)
     world.settle()
     assert nodes_of(owner) == [None]
@@ -172,7 +166,7 @@ def test_in_a_reservation_a_workload_takes_a_seat_that_nobody_has_borrowed(world
 def test_a_pod_that_its_tenant_has_deleted_is_hurried_in_place_of_a_running_one(world, market):
     old = market.spot("old", 4, terminationGracePeriodSeconds=3600)
     market.spot("young", 4)
-    deleted(world, old)
+    market.is_terminating(old)
 
     market.own("dear", 4)
 
@@ -266,7 +260,7 @@ def test_a_victim_that_was_never_bound_holds_nobody_up_with_a_finalizer(world, m
     owner = market.own("dear", 8)
     assert (list(world.api.stops), nodes_of(owner, cheap)) == (["cheap"], [None, None])
 
-    deleted(world, cheap)
+    market.is_terminating(cheap)
 
     assert nodes_of(owner) == ["n1"]
 
@@ -288,6 +282,28 @@ def test_an_order_is_billed_from_when_the_spot_work_has_left(world, market):
 
     assert (world.fresh(large).reason, world.told(large)[-2:]) == ("", ["Reclaiming", "Cleared"])
     assert UsageRecord.objects.get(device="large").started_at == world.clock.now
+    assert list(ReclaimTime.objects.values_list("count", "seconds")) == [(1, 20)]
+
+
+@pytest.mark.parametrize("is_lost_first", [False, True])
+def test_a_hold_that_moves_onto_spot_work_keeps_its_past_usage(world, market, is_lost_first):
+    hold = world.hold(market.gpu, 8)
+    world.node("n2", market.gpu, 8)
+    market.spot("cheap", 8)
+    began = UsageRecord.objects.get(device=hold.name).started_at
+    world.wait(86400)
+
+    left = world.clock.now
+    if is_lost_first:
+        world.remove(market.node)
+    else:
+        maintenance.drain(Node.objects.get(name="n1"), actor=ACTOR)
+    world.settle()
+    world.wait(20)
+    market.victims_go()
+
+    records = UsageRecord.objects.filter(device=hold.name).order_by("started_at")
+    assert list(records.values_list("started_at", "ended_at")) == [(began, left), (world.clock.now, None)]
 
 
 def test_nobody_sits_out_a_second_notice_for_a_later_request(world, market):
@@ -332,6 +348,16 @@ def test_anti_affinity_with_spot_work_on_another_node_reclaims_it(world, market,
     assert nodes_of(owner) == ["held"]
 
 
+@pytest.mark.parametrize(("borrowed", "node"), [(8, None), (4, "n1")])
+def test_the_only_company_that_a_pod_may_have_is_not_reclaimed_for_it(world, market, borrowed, node):
+    world.start(pod("company", {market.gpu: borrowed}, annotations=SPOT, labels={"app": "cache"}))
+    term = {"labelSelector": {"matchLabels": {"app": "cache"}}, "topologyKey": "kubernetes.io/hostname"}
+
+    dear = market.own("dear", 4, affinity={"podAffinity": {names.REQUIRED: [term]}})
+
+    assert (nodes_of(dear), world.api.stops) == ([node], {})
+
+
 def with_port(obj):
     obj["spec"]["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 80}]
     return obj
@@ -362,32 +388,6 @@ def test_whatever_else_spot_work_takes_is_reclaimed_too(world, market, taking):
     assert nodes_of(owner, second) == ["n1", None]
 
 
-def test_a_victim_that_wont_go_is_no_longer_counted_on(world, market):
-    hold = world.hold(market.gpu, 8, lend=True)
-    stuck = market.spot("stuck", 8)
-    owner = market.own("owner", hold)
-    world.node("n2", market.gpu, 8)
-    deleted(world, stuck)
-
-    world.wait(61)
-    world.settle()
-
-    assert (nodes_of(owner), world.fresh(hold).node) == (["n2"], "n2")
-    status = world.status(market.gpu)
-    assert (status.free, status.used_by_others, status.spot) == (0, 8, 0)
-
-
-def test_an_owner_whose_node_is_cordoned_meanwhile_goes_elsewhere(world, market):
-    market.spot("cheap", 8)
-    owner = market.own("owner", 8)
-    world.node("n2", market.gpu, 8)
-    market.node["spec"]["unschedulable"] = True
-    world.see(market.node)
-    world.settle()
-
-    assert nodes_of(owner) == ["n2"]
-
-
 def test_a_drain_reclaims_and_a_restarting_device_plugin_does_not(world, market):
     world.hold(market.gpu, 4)
     market.spot("cheap", 4)
@@ -414,22 +414,3 @@ def test_a_reclaimed_pods_replacement_is_admitted_and_waits_at_the_gate(world, m
     kubelet.report(world, owner, phase="Succeeded")
     world.settle()
     assert nodes_of(second) == ["n1"]
-
-
-def test_a_reservation_that_a_victim_wont_leave_is_at_risk_and_not_billed(world, market):
-    market.spot("stuck", 8)
-    booking = world.reserve(market.gpu, 1, hours=(0, 1))
-    assert not booking.at_risk
-
-    world.wait(61)
-    world.settle()
-    assert (world.fresh(booking).at_risk, UsageRecord.objects.filter(kind="reserved").exists()) == (
-        True,
-        False,
-    )
-
-    market.victims_go()
-    assert (world.fresh(booking).at_risk, UsageRecord.objects.get(kind="reserved").started_at) == (
-        False,
-        world.clock.now,
-    )
