@@ -38,7 +38,7 @@ def context(site: PageSite, request: HttpRequest) -> dict[str, Any]:
     viewer = Viewer.of(request)
     pending = GPUDevice.objects.filter(phase=Phase.PENDING).order_by("created_at", "pk")
     queues = _by_queue(viewer.own(queue.waiting(), "tenant"))
-    others = _by_queue(viewer.own(pending.exclude(reason__in=FOR_CAPACITY), "tenant"))
+    others = _by_queue(viewer.own(pending.exclude(reason__in=FOR_CAPACITY, spot=False), "tenant"))
     rows = _Rows(
         site, request, [w for each in (*queues.values(), *others.values()) for w in each[:MOST_ROWS]]
     )

@@ -10,7 +10,7 @@ from controlplane.sandbox import manifests
 from controlplane.sandbox.kube import Json
 
 
-def text(summary: Json, folder: Path, *, vms: bool, spot: bool) -> str:
+def text(summary: Json, folder: Path, *, vms: bool, spot: bool = False) -> str:
     url, admin = summary["url"], summary["admin"]
     lines = [
         "",
@@ -26,7 +26,7 @@ def text(summary: Json, folder: Path, *, vms: bool, spot: bool) -> str:
     return "\n".join([*lines, "", "Ctrl-C stops everything."])
 
 
-def steps(summary: Json, *, vms: bool, spot: bool) -> dict[str, list[str]]:
+def steps(summary: Json, *, vms: bool, spot: bool = False) -> dict[str, list[str]]:
     def curl(token: str, route: str, body: Json | None = None) -> str:
         data = ["-H", "Content-Type: application/json", "-d", json.dumps(body)] if body else []
         url = f"{summary['url']}/api/v1/{route}"

@@ -49,7 +49,9 @@ def track(plan: Plan, attachment: Attachment) -> None:
     if pinned and pinned.rejection:
         rejected_pods.remember(plan, attachment, pinned)
         attachment = starts.take_back(plan, attachment, pinned)
-    for pod in _bound(attachment, pinned, pods):
+    # Spot work gives up its pin, and with that its start, whenever its pod ends.
+    has_run = attachment.started_at or any(d.spot and d.metered_since for d in view.devices_of(attachment))
+    for pod in _bound(pinned, pods, bool(has_run)):
         if starts.has_strayed(plan, attachment, pod):
             # Adoption gives it devices of the class that its node has.
             endings.end(plan, attachment, "went to a node that these GPUs aren't on")
@@ -79,13 +81,13 @@ def _is_over(plan: Plan, attachment: Attachment) -> bool:
     return bool(subject and not subject.is_live)
 
 
-def _bound(attachment: Attachment, pinned: Pod | None, pods: list[Pod]) -> list[Pod]:
+def _bound(pinned: Pod | None, pods: list[Pod], has_run: bool) -> list[Pod]:
     """The pods that have had the GPUs since the last pass, in order. One may have come and gone meanwhile."""
     bound = [pod for pod in pods if pod.node and not pod.rejection]
     if pinned and pinned.is_live:
         return [pinned] if pinned.node else []
     # A VMI can have one pod after another. And a pod that is bound with no pin got past an open gate.
-    ended = [pod for pod in bound if not pod.is_live and (pod is pinned or not attachment.started_at)]
+    ended = [pod for pod in bound if not pod.is_live and (pod is pinned or not has_run)]
     return [*ended[:1], *[pod for pod in bound if pod.is_live][:1]]
 
 

@@ -22,7 +22,10 @@ MOST_COMPARED = 32
 def least_harmful(
     view: Snapshot, demand: Demand, rooms: Iterable[Room], fits: Callable[[Room], bool]
 ) -> str | None:
-    """The first node that it fits without a reclaim, or else the one with the fewest and youngest victims."""
+    """The first node that it fits without a reclaim, or else the one with the fewest and youngest victims.
+
+    A node that has only spot work comes after the others, or small orders would scatter over all the whole nodes.
+    """
     crowded: list[Room] = []
     for room in rooms:
         if demand.spot or not fit.taken_by_spot(demand, room):
@@ -31,8 +34,9 @@ def least_harmful(
         elif len(crowded) < MOST_COMPARED and fits(room):
             crowded.append(room)
 
-    def harm(room: Room) -> tuple[int, float]:
-        return victims.harm_of(victims_on(view, room.node.name, fit.taken_by_spot(demand, room)))
+    def harm(room: Room) -> tuple[bool, int, float]:
+        is_whole = all(room.free[each.name] == room.tallies[each.name].allocatable for each in demand.counts)
+        return is_whole, *victims.harm_of(victims_on(view, room.node.name, fit.taken_by_spot(demand, room)))
 
     return min(crowded, key=harm).node.name if crowded else None
 
@@ -53,9 +57,10 @@ def arriving(plan: Plan) -> list[tuple[Attachment, Pod]]:
 
 
 def is_newly_pinned(plan: Plan, attachment: Attachment) -> bool:
-    """By this plan, so the cluster knows nothing of it yet."""
+    """Or kept at the gate until this plan, so the cluster knows nothing of it yet."""
     earlier, pod = plan.before.attachments.get(attachment.id), plan.after.pods.get(attachment.pod_uid)
-    return pod is not None and not pod.node and not (earlier and earlier.pod_uid == pod.uid)
+    was_let_through = earlier and earlier.pod_uid == attachment.pod_uid and not earlier.reclaiming_since
+    return pod is not None and not pod.node and not was_let_through
 
 
 def shortfall(view: Snapshot, room: Room, pods: Collection[Pod]) -> Counter[str]:

@@ -20,7 +20,7 @@ from tests.controlplane.console.forms import path_to, submit, undone_afterwards,
 from workers.models import CloudCredential, MachinePool, WorkerPool
 
 MEMBER_MAY = {
-    *((GPUDevice, verb) for verb in ("add", "edit", "share", "hold", "release")),
+    *((GPUDevice, verb) for verb in ("add", "edit", "share", "lend", "hold", "release")),
     *((Reservation, verb) for verb in ("add", "extend", "overflow", "release", "delete")),
     *((WorkerPool, verb) for verb in ("add", "edit", "scale", "delete")),
     *((Token, verb) for verb in ("add", "delete")),

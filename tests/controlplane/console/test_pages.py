@@ -14,6 +14,7 @@ from clusters.models import Cluster, Namespace, PassState
 from controlplane.console.widgets import url, url_of
 from gpus.models import (
     ClassStatus,
+    Earning,
     GPUClass,
     GPUDevice,
     Incident,
@@ -33,7 +34,7 @@ READS = {
     "superuser": set(PAGES),
     "operator": STAFF,
     "viewer": STAFF,
-    "billing": {Tenant, Quota, Price, GPUClass, GPUDevice, Reservation, UsageRecord, Incident},
+    "billing": {Tenant, Quota, Price, GPUClass, GPUDevice, Reservation, UsageRecord, Earning, Incident},
     "member": {
         Tenant,
         Namespace,
@@ -44,6 +45,7 @@ READS = {
         Workload,
         WorkerPool,
         UsageRecord,
+        Earning,
         Event,
         Token,
         Incident,

@@ -163,7 +163,9 @@ def test_holding_a_running_vms_device_stops_nothing_and_keeps_it_after_the_vm_st
     (device,) = world.on_demand()
 
     devices.hold_all([device], actor=ACTOR)
-    assert (used(world, quota), world.fresh(device).phase, UsageRecord.objects.count()) == (2, "Attached", 1)
+    assert (used(world, quota), world.fresh(device).phase) == (2, "Attached")
+    before, since = UsageRecord.objects.order_by("pk")
+    assert (before.kind, before.ended_at, since.kind) == ("on_demand", since.started_at, "held")
 
     world.remove(*running)
     assert (used(world, quota), world.fresh(device).phase, device.for_vm) == (2, "Bound", "acme/guest")

@@ -94,6 +94,7 @@ def test_tenants_see_what_is_free_and_never_totals(acme, hoster, east, l40s):
 
     assert acme.read("gpu-classes/l40s")["availability"] == [
         {"cluster": "east", "free": 5, "max_free_per_node": 3, "can_start": 5, "conditions": []}
+        | {"spot_free": 0, "spot_max_free_per_node": 0, "can_start_spot": 0}
     ]
     assert hoster.read("gpu-classes/l40s")["availability"][0]["allocatable"] == 8
 

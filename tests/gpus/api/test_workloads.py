@@ -14,6 +14,7 @@ def test_a_tenant_reads_why_its_workload_waits(acme, east):
         "namespace": "acme",
         "name": "train",
         "group": "",
+        "spot": False,
         "devices": ["a"],
     }
 

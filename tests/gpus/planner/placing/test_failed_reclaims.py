@@ -36,6 +36,18 @@ def test_an_owner_whose_node_is_cordoned_meanwhile_goes_elsewhere(world, market)
     assert nodes_of(owner) == ["n2"]
 
 
+def test_an_owner_that_goes_elsewhere_reclaims_there_too(world, market):
+    world.node("n2", market.gpu, 8)
+    market.spot("older", 8)
+    stuck = market.spot("stuck", 8)
+    owner = market.own("owner", 8)
+
+    outstays(world, market, stuck)
+
+    assert (list(world.api.stops), world.reasons(owner)) == (["stuck", "older"], ["Reclaiming"])
+    assert owner["metadata"]["uid"] not in world.api.pins
+
+
 def test_a_reservation_that_a_victim_wont_leave_is_at_risk_and_not_billed(world, market):
     market.spot("stuck", 8)
     booking = world.reserve(market.gpu, 1, hours=(0, 1))

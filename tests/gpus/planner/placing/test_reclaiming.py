@@ -154,6 +154,18 @@ def test_a_node_with_room_comes_first_then_the_one_with_the_fewest_victims(world
     assert list(world.api.stops) == ["whole"]
 
 
+def test_small_orders_dont_follow_the_youngest_victims_onto_every_whole_node(world, market):
+    world.node("n2", market.gpu, 8)
+    for number in range(16):
+        market.spot(f"s{number}", 1, nodeSelector={"kubernetes.io/hostname": f"n{number % 2 + 1}"})
+
+    for name in ("first", "second", "whole"):
+        owner = market.own(name, 8 if name == "whole" else 1)
+        market.victims_go()
+
+    assert nodes_of(owner) == ["n1"]
+
+
 def test_in_a_reservation_a_workload_takes_a_seat_that_nobody_has_borrowed(world, market):
     world.node("n2", market.gpu, 8)
     world.reserve(market.gpu, 2, lend=True)
@@ -251,6 +263,22 @@ def test_a_vm_reclaims_only_once_its_pod_shows_that_it_fits(world):
     world.settle()
     assert nodes_of(own_launcher) == ["n1"]
     assert not UsageRecord.objects.filter(kind="spot", ended_at=None).exists()
+
+
+def test_a_vm_whose_ended_pod_lingers_is_not_placed_again_for_it(world):
+    gpu = world.gpu_class(mode="passthrough", **TERMS)
+    world.node("n1", gpu, 8)
+    borrower, launcher = world.start(vmi("borrower", {gpu: 8}, annotations=SPOT))
+    (device,) = world.on_demand()
+    world.start(vmi("owner", {gpu: 8}))
+
+    world.finish(launcher, phase="Failed")
+    world.settle()
+    world.see(borrower)
+    world.restart()
+    world.settle()
+
+    assert world.told(device)[-1] == "Reclaimed"
 
 
 def test_a_victim_that_was_never_bound_holds_nobody_up_with_a_finalizer(world, market):

@@ -68,6 +68,7 @@ def test_every_part_of_a_demand_tells_shapes_apart(gpu):
         "avoided": frozenset(["n1"]),
         "ends_at": datetime(2030, 1, 1, tzinfo=UTC),
         "fabric": ("fabric", "a"),
+        "spot": True,
         "apart": frozenset(["n1"]),
         "binding": Binding(None, ((b"kind", ""),), frozenset(), frozenset(), [], {}, []),
         "mounts": Mounts(at_limit=frozenset(["n1"])),
