@@ -61,7 +61,7 @@ def of_fleet(statuses: list[ClassStatus]) -> Iterator[Item]:
         subject, href = f"{status.gpu_class} in {status.cluster}", url_of(status.gpu_class)
         yield Item(GPUClass, "warn", condition["type"], subject, condition["message"], "Open class", href)
     yield from of_idle_bookings()
-    if any(status.used_by_others for status in statuses):
+    if any(status.reclaims for status in statuses):
         yield from _overdue()
     over = rollups.read(rollups.OverQuota)
     for excess in over.worst:

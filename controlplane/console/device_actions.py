@@ -93,7 +93,7 @@ class Order(Add[GPUDevice]):
     def perform(self, values: Values) -> Outcome:
         cluster = default_cluster.choose(values["tenant"], values.pop("cluster"))
         device = devices.order(cluster=cluster, actor=self.actor, **_given(values))
-        self.warn(spot_terms.warnings_for(device))
+        self.warn(spot_terms.warnings_about_order(device))
         return Outcome("Ordered.", device.message, row=device)
 
 

@@ -21,7 +21,7 @@ from gpus.domain.ledger_rows import Device
 from gpus.domain.offers import Offer, Offers, deleted, excess, without_spot
 from gpus.domain.phases import ClassMode, DeviceType
 from gpus.domain.reasons import Reason, Wait
-from gpus.models import Claim, GPUClass, GPUDevice, Reservation
+from gpus.models import Claim, GPUClass, GPUDevice, Reservation, SpotChange
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ def check_classes(
             raise asks.invalid(f"The class {offer.name} is for {'VMs' if offer.is_for_vms else 'pods'} only.")
         if wait := deleted(offer) if offer.deleted and offer in new else offers.fault(offer, permitted):
             raise refusal(wait)
-        if is_spot and (wait := without_spot(offer)):
+        if is_spot and (wait := without_spot(offer)) and not _may_await_a_price(workload, offer):
             raise refusal(
                 wait._replace(message=f"{wait.message} Remove {names.SPOT}, or choose another class.")
             )
@@ -175,6 +175,12 @@ def require_usable(
 
 def refusal(wait: Wait) -> Refusal:
     return Refusal(wait.reason.code, wait.message)
+
+
+def _may_await_a_price(workload: Runnable, offer: Offer) -> bool:
+    """Clearing the price reclaims, and refusing the replacements would send their controllers into backoff."""
+    earlier_prices = SpotChange.objects.filter(gpu_class=offer.id).exclude(price=None)
+    return workload.owner is not None and earlier_prices.exists()
 
 
 def _refuse_spot_in_holds(workload: Runnable, names_given: list[str], own: Holds) -> None:

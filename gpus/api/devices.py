@@ -86,6 +86,8 @@ class DeviceSerializer(RowSerializer):
         extra_kwargs = {"tenant": {"required": False}, "cluster": {"required": False}}
 
     def create(self, values: dict[str, Any]) -> GPUDevice:
+        if self.initial_data.get("spot") is True:
+            raise Invalid("spot", f"A hold can't be spot. Annotate a pod or a VM with {names.SPOT} instead.")
         tenant = self.pop_tenant(values)
         device = devices.order(
             tenant,
@@ -168,7 +170,7 @@ class Devices(Managed):
     }
 
     def warnings_about(self, created: GPUDevice) -> list[str]:
-        return stranded_holds.warnings_for(created) + spot_terms.warnings_for(created)
+        return stranded_holds.warnings_for(created) + spot_terms.warnings_about_order(created)
 
     def perform_update(self, serializer: Any) -> None:
         device = serializer.save()

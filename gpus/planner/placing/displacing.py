@@ -24,19 +24,24 @@ def least_harmful(
 ) -> str | None:
     """The first node that it fits without a reclaim, or else the one with the fewest and youngest victims.
 
-    A node that has only spot work comes after the others, or small orders would scatter over all the whole nodes.
+    Sparing spot work never costs a whole node, or it would keep a later large order waiting.
     """
     crowded: list[Room] = []
     for room in rooms:
+        if crowded and _is_whole(demand, room) and not _is_whole(demand, crowded[0]):
+            continue
         if demand.spot or not fit.taken_by_spot(demand, room):
             if fits(room):
                 return room.node.name
         elif len(crowded) < MOST_COMPARED and fits(room):
             crowded.append(room)
 
-    def harm(room: Room) -> tuple[bool, int, float]:
-        is_whole = all(room.free[each.name] == room.tallies[each.name].allocatable for each in demand.counts)
-        return is_whole, *victims.harm_of(victims_on(view, room.node.name, fit.taken_by_spot(demand, room)))
+    def harm(room: Room) -> tuple[int, float]:
+        # What this plan has placed there already has victims that aren't marked yet.
+        owed = -Counter(room.seen_by(spot=True).spare)
+        going = {victim.devices[0].id for victim in victims_on(view, room.node.name, owed)} if owed else ()
+        needed = victims_on(view, room.node.name, fit.taken_by_spot(demand, room))
+        return victims.harm_of([victim for victim in needed if victim.devices[0].id not in going])
 
     return min(crowded, key=harm).node.name if crowded else None
 
@@ -162,3 +167,10 @@ def _within_reach(view: Snapshot, node: Node, pod: Pod) -> list[str]:
     if domains:
         names |= {name for name, other in view.nodes.items() if not domains.isdisjoint(other.labels.items())}
     return sorted(names & view.devices.keys("spot_on"))
+
+
+def _is_whole(demand: Demand, room: Room) -> bool:
+    """Nothing on it is sold, but as spot."""
+    return all(
+        room.units[each.resource] == room.node.allocatable.get(each.resource) for each in demand.counts
+    )

@@ -81,7 +81,8 @@ class LedgerTables:
         self.statuses: Table[ClassStatus] = Table()
         self.workloads: Table[Workload] = Table(
             key=lambda workload: workload.key,
-            unannounced=lambda workload: bool(workload.reason) and not workload.announced,
+            # Every spot VM waits a moment for its pod.
+            unannounced=lambda row: row.reason not in ("", Reason.WAITING_FOR_WORKLOAD) and not row.announced,
             taken_back=lambda workload: workload.reason == Reason.TAKEN_BACK,
         )
         self.avoidances: Table[Avoidance] = Table(

@@ -8,6 +8,8 @@ from controlplane.api.router import ROUTES
 from gpus.models import GPUDevice
 from tests.api import client_of, detail, refusal
 from tests.factories import UsageFactory
+from tests.spot import TERMS
+from tests.world import SPOT, vm
 
 POOL = {"name": "workers", "namespace": "acme", "image": "example/worker:1", "replicas": 1}
 
@@ -127,6 +129,32 @@ def test_a_lender_is_warned_when_lending_earns_nothing(market, hoster, lender, t
 
 def test_a_hoster_is_told_that_clearing_the_spot_price_reclaims(hold, hoster):
     assert "is reclaimed" in hoster.change("gpu-classes/l40s", spot_price_per_gpu_hour=None)["warnings"][0]
+
+
+def test_a_hoster_is_told_once_that_spot_costs_more_than_the_list_price(market, hoster):
+    (warning,) = hoster.change("gpu-classes/l40s", spot_price_per_gpu_hour="99")["warnings"]
+
+    assert "more than its list price of 3" in warning
+    assert "warnings" not in hoster.change("gpu-classes/l40s", max_count=4)
+
+
+def test_a_hold_cant_be_ordered_as_spot(market, lender):
+    response = lender.post("gpu-devices", name="h", gpu_class="l40s", count=1, spot=True)
+
+    assert (refusal(response), GPUDevice.objects.exists()) == ((400, "invalid", "spot"), False)
+
+
+@pytest.mark.parametrize("is_spot", [True, False])
+def test_a_hold_for_a_spot_vm_comes_with_a_warning(world, lender, is_spot):
+    gpu = world.gpu_class(mode="passthrough", **TERMS)
+    world.create(vm("box", {gpu: 1}, annotations=SPOT if is_spot else {}))
+    world.settle()
+
+    hold = lender.create(
+        "gpu-devices", name="h", gpu_class="l40s", count=1, for_vm={"namespace": "acme", "name": "box"}
+    )
+
+    assert ["is spot work" in each for each in hold.get("warnings", [])] == [True] * is_spot
 
 
 @pytest.mark.parametrize("share", ["-0.1", "1.01", "50%", "NaN", None])

@@ -275,9 +275,9 @@ def only_says_that_the_room_is_gone(snapshot, kind, row_id, row):
 
 
 def only_counts_the_nodes_that_exclude_a_member(snapshot, kind, row_id, row):
-    """A group whose first member fitted has no such counts. It stays parked when that room goes too."""
+    """A group or reservation whose first member fitted has no such counts. It stays parked when that room goes too."""
     was = snapshot.table(kind).get(row_id)
-    is_member = kind is ledger_rows.Device and row and row.group
+    is_member = kind is ledger_rows.Device and row and (row.group or row.reservation_id)
     return is_member and was == structs.replace(row, exclusions={})
 
 

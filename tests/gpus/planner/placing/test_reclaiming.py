@@ -166,6 +166,32 @@ def test_small_orders_dont_follow_the_youngest_victims_onto_every_whole_node(wor
     assert nodes_of(owner) == ["n1"]
 
 
+def test_spot_isnt_spared_at_the_cost_of_a_whole_node(world, market):
+    market.own("first", 4)
+    market.spot("cheap", 4)
+    world.node("n2", market.gpu, 8)
+
+    small, whole = market.own("small", 1), market.own("whole", 8)
+    market.victims_go()
+
+    assert nodes_of(small, whole) == ["n1", "n2"]
+
+
+def test_pods_that_arrive_together_take_the_youngest_too(world, market):
+    world.node("n2", market.gpu, 8)
+    for node in ("n1", "n2"):
+        there = {"nodeSelector": {"kubernetes.io/hostname": node}}
+        market.own(f"on-{node}", 6, **there)
+        for name in "ab":
+            market.spot(f"{node}{name}", 1, **there)
+
+    for name in ("first", "second"):
+        world.create(pod(name, {market.gpu: 1}))
+    world.settle()
+
+    assert sorted(world.api.stops) == ["n2a", "n2b"]
+
+
 def test_in_a_reservation_a_workload_takes_a_seat_that_nobody_has_borrowed(world, market):
     world.node("n2", market.gpu, 8)
     world.reserve(market.gpu, 2, lend=True)

@@ -272,3 +272,32 @@ def test_withdrawing_the_spot_price_reclaims_what_runs_and_tells_what_waits(worl
 
     assert (nodes_of(waiting), world.reasons(waiting)) == ([None], ["NoSpotPrice"])
     assert world.status(market.gpu).spot_startable == 0
+
+
+def test_what_a_controller_brings_back_waits_for_a_price_that_was_withdrawn(world, market):
+    classes.update(market.gpu, {"spot_price_per_gpu_hour": None}, actor=ACTOR)
+    world.gpu_class("never")
+
+    again, _ = world.start(owned(pod("again", "l40s=8", "globex", SPOT), "ReplicaSet"))
+    assert world.reasons(again) == ["NoSpotPrice"]
+    for refused in (
+        pod("bare", "l40s=8", "globex", SPOT),
+        owned(pod("new", "never=1", "globex", SPOT), "Job"),
+    ):
+        with pytest.raises(Refused, match="has no spot price"):
+            world.create(refused)
+
+    classes.update(world.fresh(market.gpu), {"spot_price_per_gpu_hour": Decimal(2)}, actor=ACTOR)
+    world.settle()
+    assert nodes_of(again) == ["n1"]
+
+
+def test_a_spot_vm_that_starts_at_once_gets_no_warning(world):
+    gpu = world.gpu_class(mode="passthrough", **TERMS)
+    world.node("n1", gpu, 8)
+    instance = world.create(vmi("cheap", {gpu: 1}, annotations=SPOT))
+    world.settle()
+    launcher = world.launcher(instance)
+    world.settle()
+
+    assert (nodes_of(launcher), world.api.events) == (["n1"], [])
