@@ -88,7 +88,7 @@ def test_every_printed_line_works_when_pasted(demo):
     wait_for(lambda: acme.list("gpu-devices", name="first")[0]["attached_to"]["name"] == "hello")
     wait_for(lambda: acme.list("gpu-devices", name="workstation")[0]["phase"] == "Attached")
     (taken_back,) = demo.tenant("globex").list("events", reason="Reclaimed")
-    assert taken_back["name"].startswith("sweep-")
+    assert taken_back["object"].startswith("gpu-device/sweep-")
     demo.kube.delete(demo.kube.get("Pod", "mine", "acme"))
     wait_for(lambda: acme.list("gpu-devices", name="reserve")[0]["lent"] == 1, "the spot pod to come back")
     demo.kube.patch(

@@ -39,6 +39,9 @@ def test_free_counts_what_can_really_be_had(site):
         "free",
         "max_free_per_node",
         "can_start",
+        "spot_free",
+        "spot_max_free_per_node",
+        "can_start_spot",
         "conditions",
     }
 

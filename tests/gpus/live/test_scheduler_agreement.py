@@ -11,7 +11,7 @@ from clusters.objects.names import REQUIRED
 from controlplane.sandbox import manifests
 from gpus.domain.offers import Offer, Offers
 from gpus.planner.placing import fit
-from gpus.planner.state import rooms
+from gpus.planner.state import measuring, rooms
 from tests.live import wait_for
 
 CASES = 300
@@ -98,7 +98,7 @@ def requests(rng, name):
 def our_verdict(node, pod):
     offer = Offer(uuid4(), "any", GPU, tolerations=({"operator": "Exists"},))
     in_service = rooms.Service(False, False, {})
-    room = rooms.measure(
+    room = measuring.measure(
         reading.read(facts.Node, node), (), {}, [], Offers([offer]), in_service, (), timedelta()
     )
     seen = reading.read(facts.Pod, pod)

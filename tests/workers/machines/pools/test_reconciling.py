@@ -249,6 +249,7 @@ def test_spot_work_neither_buys_a_machine_nor_keeps_one(sim):
     gpu_class = sim.gpu_class(spot_price_per_gpu_hour=1)
     pool = sim.pool(0, gpu_class=gpu_class, min_replicas=0, max_replicas=2, idle_seconds=600, **EIGHT_GPUS)
     hold = held(sim, gpu_class)
+    sim.until(lambda: phases(pool) == {"Ready": 1})
     namespace = NamespaceFactory(tenant=hold.tenant, cluster=hold.cluster).name
     sim.kube.create(manifests.namespace(namespace))
     devices.release(hold, actor="test")
