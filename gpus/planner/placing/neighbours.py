@@ -24,7 +24,7 @@ class Neighbours:
     forbidden: frozenset[Domain] = frozenset()
     # For each affinity term, its topology key and the values that will do. None means any value.
     required: Required = ()
-    # The same, were all spot work reclaimed.
+    # The same, were all spot work reclaimed. Empty if it can reclaim none.
     lasting: Required = ()
     # Its affinity selects no pod that has a node.
     lacks_company: bool = False
@@ -59,7 +59,7 @@ def of(view: Snapshot, workload: Runnable, *, spot: bool = False) -> Neighbours:
     ]
     if not (repelling or wish.affinity or wish.anti_affinity):
         return NONE
-    required = _required(view, workload)
+    required, may_reclaim = _required(view, workload), not spot and view.devices.keys("spot_on")
     return Neighbours(
         forbidden=frozenset(
             d
@@ -67,7 +67,7 @@ def of(view: Snapshot, workload: Runnable, *, spot: bool = False) -> Neighbours:
             for d in selected_by(view, workload, [term], term, with_spot=spot)
         ),
         required=required,
-        lasting=() if spot else _required(view, workload, with_spot=False),
+        lasting=_required(view, workload, with_spot=False) if may_reclaim else (),
         lacks_company=any(values == frozenset() for _, values in required),
         repelled=frozenset(domain for _, domain in repelling),
         repelled_by=frozenset(uid for uid, _ in repelling),
