@@ -21,7 +21,7 @@ from workers.models import CloudCredential, MachinePool, WorkerPool
 
 MEMBER_MAY = {
     *((GPUDevice, verb) for verb in ("add", "edit", "share", "lend", "hold", "release")),
-    *((Reservation, verb) for verb in ("add", "extend", "overflow", "release", "delete")),
+    *((Reservation, verb) for verb in ("add", "extend", "overflow", "lend", "release", "delete")),
     *((WorkerPool, verb) for verb in ("add", "edit", "scale", "delete")),
     *((Token, verb) for verb in ("add", "delete")),
 }

@@ -90,7 +90,7 @@ def test_a_hoster_names_a_price_and_then_only_a_hoster_extends(fleet, operator, 
     made = Reservation.objects.get()
     assert made.price_per_gpu_hour == Decimal("1.5")
     assert buttons(member, made) == ["Set overflow", "Set lending"]
-    assert buttons(operator, made) == ["Extend", "Set overflow", "Cancel reservation"]
+    assert buttons(operator, made) == ["Extend", "Set overflow", "Set lending", "Cancel reservation"]
 
 
 def test_a_bad_window_is_refused_before_any_cost_is_shown(fleet, member):
