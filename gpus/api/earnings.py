@@ -75,10 +75,8 @@ class Earnings(Readable):
     @action(["GET"], detail=False)
     def summary(self, request: Request) -> Response:
         """The credits within a window, by tenant, class and currency."""
-        query = WindowQuery(data=request.query_params)
-        query.is_valid(raise_exception=True)
         now = timezone.now()
-        start, end = summaries.window(query.validated_data.get("start"), query.validated_data.get("end"), now)
+        start, end = WindowQuery(data=request.query_params).window(now)
         found = self.filter_queryset(self.get_queryset())
         rows = earnings.summarise(found, start, end, ["tenant", "gpu_class", "currency"], now)
         return Response(EarningsSummarySerializer({"start": start, "end": end, "results": rows}).data)

@@ -79,6 +79,10 @@ class WindowQuery(serializers.Serializer[Any]):
     start = Moment(required=False, help_text="Included. The first of the month, if left out.")
     end = Moment(required=False, help_text="Excluded. Now, if left out.")
 
+    def window(self, now: datetime) -> tuple[datetime, datetime]:
+        self.is_valid(raise_exception=True)
+        return summaries.window(self.validated_data.get("start"), self.validated_data.get("end"), now)
+
 
 class SummaryQuery(WindowQuery):
     group_by = Groups(required=False, help_text=f"Any of {', '.join(summaries.GROUPS)}, separated by commas.")
@@ -203,10 +207,8 @@ class Usage(Readable):
     @action(["GET"], detail=False)
     def summary(self, request: Request) -> Response:
         """GPU-hours and cost within a window, split into in use and held idle."""
-        query = SummaryQuery(data=request.query_params)
-        query.is_valid(raise_exception=True)
-        now = timezone.now()
-        start, end = summaries.window(query.validated_data.get("start"), query.validated_data.get("end"), now)
+        query, now = SummaryQuery(data=request.query_params), timezone.now()
+        start, end = query.window(now)
         records = self.filter_queryset(self.get_queryset())
         rows = summaries.summarise(records, start, end, query.validated_data.get("group_by", []), now)
         whole = summaries.grand_total(rows)

@@ -43,9 +43,7 @@ def apply(ticks: Sequence[Tick]) -> None:
 
 
 def total_of(earning: Earning, now: datetime) -> Total:
-    total, span = Total(), max(earning.ended_at or now, earning.started_at) - earning.started_at
-    total.add(earning.count, span, earning.credit_per_gpu_hour, earning.currency)
-    return total
+    return summaries.total_at(earning.credit_per_gpu_hour, earning, now)
 
 
 def summarise(

@@ -13,6 +13,7 @@ from django.db.models import Q, QuerySet
 
 from core.errors import Invalid
 from gpus.models import UsageRecord
+from gpus.models.usage import Interval
 from tenants.models import Tenant
 
 GROUPS = ("tenant", "gpu_class", "cluster", "kind", "day", "month")
@@ -101,13 +102,12 @@ class Row:
 
 
 def total_of(record: UsageRecord, now: datetime) -> Total:
-    total = Total()
-    total.add(
-        record.count,
-        max(record.ended_at or now, record.started_at) - record.started_at,
-        record.price_per_gpu_hour,
-        record.currency,
-    )
+    return total_at(record.price_per_gpu_hour, record, now)
+
+
+def total_at(price: Decimal | None, interval: Interval, now: datetime) -> Total:
+    total, span = Total(), max(interval.ended_at or now, interval.started_at) - interval.started_at
+    total.add(interval.count, span, price, interval.currency)
     return total
 
 
