@@ -54,9 +54,8 @@ def spot(summed: rollups.DailyUsage, now: datetime) -> list[dict[str, Any]]:
 
     dates, days = _last_days(summed, now)
     columns = [(said(d.spot, d.credited), {"lent": d.credited, "spot": d.spot - d.credited}) for d in days]
-    revenue, credited = (
-        sum(part, Decimal(0)) for part in zip(*((d.spot, d.credited) for d in days), strict=True)
-    )
+    revenue = sum((day.spot for day in days), Decimal(0))
+    credited = sum((day.credited for day in days), Decimal(0))
     return [_chart("Revenue from spot", said(revenue, credited), dates, columns)] if revenue else []
 
 
