@@ -73,8 +73,9 @@ def _follow(plan: Plan, row: Reservation, holds: list[Device]) -> None:
 def _is_unusable(plan: Plan, hold: Device) -> bool:
     """On a draining node it moves, or is Lost, as soon as its workloads have been evicted."""
     view = plan.after
-    is_closed = usability.is_closed_to(view, hold) and not view.node_state(hold.node).draining_since
-    return not hold.is_placed or is_closed
+    return not hold.is_placed or (
+        usability.is_closed_to(view, hold) and not view.node_state(hold.node).draining_since
+    )
 
 
 def _warn(plan: Plan, row: Reservation) -> None:
