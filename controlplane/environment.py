@@ -12,9 +12,13 @@ from urllib.parse import urlsplit
 import environ
 from cryptography.fernet import Fernet
 from django.core.exceptions import ImproperlyConfigured
+from django.core.mail.message import sanitize_address
+
+from tenants.roles import MemberRole
 
 # Every variable that was looked for, so that a misspelt one can be pointed out.
 KNOWN: set[str] = set()
+MAIL_PORTS = {"smtp": 25, "smtp+tls": 587, "smtps": 587, "smtp+ssl": 465}
 
 
 def text(name: str, default: str = "") -> str:
@@ -135,6 +139,70 @@ def fernet_keys(name: str) -> list[str]:
                 f"Key {position} in {name} is not a Fernet key. With {name} unset, `gpuplane keys new` prints one."
             ) from None
     return keys
+
+
+def mail_server(name: str) -> dict[str, Any]:
+    """Django's mail settings, or none. Mail holds secret links, so the backend that prints it is not offered."""
+    value = secret(name)
+    if not value:
+        return {}
+    if _is_url(value, *MAIL_PORTS) or value.startswith("filemail:////"):
+        config = {key: found for key, found in environ.Env.email_url_config(value).items() if found}
+        return {"EMAIL_PORT": MAIL_PORTS.get(urlsplit(value).scheme)} | config
+    raise ImproperlyConfigured(
+        f"{name} must look like smtp+tls://USER:PASSWORD@HOST:587, or start with smtp+ssl://, smtp:// or "
+        "filemail:////. Percent-encode any / ? # or @ in the user and the password."
+    )
+
+
+def sender(name: str, default: str) -> str:
+    if not (value := text(name)):
+        return default
+    try:
+        if "@" in sanitize_address(value, "utf-8"):
+            return value
+    except ValueError:
+        pass
+    raise ImproperlyConfigured(f"{name} must be one address, such as GPUs <gpus@example.com>, not {value!r}.")
+
+
+def issuer(name: str) -> str:
+    value = text(name)
+    is_local = _is_url(value, "http") and urlsplit(value).hostname in ("localhost", "127.0.0.1", "::1")
+    if value and not ((is_local or _is_url(value, "https")) and re.fullmatch(r"[^?#@\s]+", value)):
+        raise ImproperlyConfigured(f"{name} must be https://HOST[/PATH]. Only loopback may use http://.")
+    if "/.well-known/" in value:
+        raise ImproperlyConfigured(
+            f"{name} must be the issuer itself: leave out /.well-known/ and what follows."
+        )
+    return value
+
+
+def _mapping(name: str, target: str, form: str) -> list[tuple[str, ...]]:
+    """Each word is a claim's value, an equals sign, and what the pattern `target` matches."""
+    found = []
+    for word in words(text(name)):
+        if not (match := re.fullmatch(rf"(.+?)\s*=\s*{target}", word)):
+            raise ImproperlyConfigured(f"{name} must list {form}, not {word!r}.")
+        found.append(match.groups())
+    return found
+
+
+def staff_mapping(name: str) -> list[tuple[str, ...]]:
+    return _mapping(name, "([^=:]+)", "VALUE=GROUP, such as gpu-ops=operator")
+
+
+def member_mapping(name: str) -> list[tuple[str, ...]]:
+    form = f"VALUE=TENANT:ROLE, where the role is one of {', '.join(MemberRole)}"
+    return _mapping(name, f"([-a-z0-9]+):({'|'.join(MemberRole)})", form)
+
+
+def all_or_none(values: dict[str, object]) -> None:
+    """By name, settings of which none is any use without the others."""
+    missing = [name for name, value in values.items() if not value]
+    if 0 < len(missing) < len(values):
+        given = next(name for name in values if name not in missing)
+        raise ImproperlyConfigured(f"{given} is set, so set {' and '.join(missing)} too.")
 
 
 def _is_url(value: str, *schemes: str) -> bool:

@@ -1,4 +1,4 @@
-"""Request ids, and log lines that carry them."""
+"""Request ids, and log lines that carry them and no secret link."""
 
 import json
 import logging
@@ -12,6 +12,10 @@ from django.http import HttpRequest, HttpResponse
 
 HEADER = "X-Request-ID"
 _ACCEPTABLE = re.compile(r"[\w.:-]{1,64}", re.ASCII)
+# The address of a request that fails is logged: here an invitation's key, a reset's token or a sign-on's code.
+_SECRET_IN_LINK = re.compile(
+    r"(invitation_(?=[-\w]{40})|/admin/reset/+[^/\s]+/+|/sso/callback/?\?)[-\w%&=.~+]+"
+)
 _current: ContextVar[str] = ContextVar("request_id", default="")
 
 Handler = Callable[[HttpRequest], HttpResponse]
@@ -39,7 +43,14 @@ def _request_id(record: logging.LogRecord) -> str:
     return _current.get() or getattr(getattr(record, "request", None), "META", {}).get("REQUEST_ID", "")
 
 
+def _without_secrets(text: str) -> str:
+    return _SECRET_IN_LINK.sub(r"\1...", text)
+
+
 class TextFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return _without_secrets(super().format(record))
+
     def formatMessage(self, record: logging.LogRecord) -> str:
         line = f"{self.formatTime(record)} {record.levelname} {record.name}: {record.message}"
         return f"{line} [{request_id}]" if (request_id := _request_id(record)) else line
@@ -55,4 +66,4 @@ class JSONFormatter(logging.Formatter):
             "request_id": _request_id(record),
             "exception": self.formatException(record.exc_info) if record.exc_info else "",
         }
-        return json.dumps({key: value for key, value in line.items() if value})
+        return json.dumps({key: _without_secrets(value) for key, value in line.items() if value})

@@ -10,15 +10,21 @@ from urllib.parse import urlsplit
 from controlplane.environment import (
     STATE_DIR,
     address,
+    all_or_none,
     choice,
     currency,
     database,
     fernet_keys,
+    issuer,
+    mail_server,
+    member_mapping,
     node_conditions,
     number,
     origin,
     redis_url,
     secret,
+    sender,
+    staff_mapping,
     text,
     words,
 )
@@ -82,6 +88,30 @@ if GPUPLANE_URL.startswith("https://"):
 elif PUBLIC_HOST in LOOPBACK_HOSTS:
     # These checks ask for TLS, which traffic that stays on this machine can do without.
     SILENCED_SYSTEM_CHECKS += ["security.W004", "security.W008", "security.W012", "security.W016"]
+
+GPUPLANE_SUPPORT = text("GPUPLANE_SUPPORT", "your hoster")
+GPUPLANE_INVITATION_SECONDS = number("GPUPLANE_INVITATION_SECONDS", 7 * 24 * 3600, least=1)
+GPUPLANE_MAIL = mail_server("EMAIL_URL")
+globals().update(GPUPLANE_MAIL)
+DEFAULT_FROM_EMAIL = sender("GPUPLANE_MAIL_FROM", f"gpuplane@{PUBLIC_HOST}")
+EMAIL_TIMEOUT = 10
+PASSWORD_RESET_TIMEOUT = 3600
+
+GPUPLANE_OIDC_ISSUER = issuer("GPUPLANE_OIDC_ISSUER")
+GPUPLANE_OIDC_CLIENT_ID = text("GPUPLANE_OIDC_CLIENT_ID")
+GPUPLANE_OIDC_CLIENT_SECRET = secret("GPUPLANE_OIDC_CLIENT_SECRET")
+GPUPLANE_OIDC_SCOPES = text("GPUPLANE_OIDC_SCOPES", "openid,email,profile").replace(",", " ").split()
+GPUPLANE_OIDC_CLAIM = text("GPUPLANE_OIDC_CLAIM", "groups")
+GPUPLANE_OIDC_STAFF = staff_mapping("GPUPLANE_OIDC_STAFF")
+GPUPLANE_OIDC_MEMBERS = member_mapping("GPUPLANE_OIDC_MEMBERS")
+all_or_none(
+    {
+        "GPUPLANE_OIDC_ISSUER": GPUPLANE_OIDC_ISSUER,
+        "GPUPLANE_OIDC_CLIENT_ID": GPUPLANE_OIDC_CLIENT_ID,
+        "GPUPLANE_OIDC_CLIENT_SECRET": GPUPLANE_OIDC_CLIENT_SECRET,
+        "GPUPLANE_OIDC_STAFF or GPUPLANE_OIDC_MEMBERS": GPUPLANE_OIDC_STAFF or GPUPLANE_OIDC_MEMBERS,
+    }
+)
 
 DATABASES: dict[str, dict[str, Any]] = {"default": database("DATABASE_URL")}
 DATABASES["default"] |= {"CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}

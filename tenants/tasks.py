@@ -1,6 +1,6 @@
 from celery import shared_task
 
-from tenants import events
+from tenants import events, mail, members
 from tenants.api import idempotency
 
 
@@ -8,3 +8,5 @@ from tenants.api import idempotency
 def prune() -> None:
     events.prune()
     idempotency.prune()
+    members.prune()
+    mail.prune()

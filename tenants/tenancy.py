@@ -46,5 +46,6 @@ def update_tenant(tenant: Tenant, values: dict[str, Any], *, actor: str) -> Tena
 
 @transaction.atomic
 def delete_tenant(tenant: Tenant, *, actor: str) -> None:
+    """Its members lose their place in it, and keep their accounts."""
     family.lock(tenant.pk)
     records.delete(tenant, actor=actor)

@@ -15,7 +15,7 @@ from core import database_faults
 from core.errors import Forbidden, Invalid
 from core.fields import refuse_past
 from tenants import events, records
-from tenants.callers import THE_HOSTER, Caller, Reach
+from tenants.callers import THE_HOSTER, Caller
 from tenants.models import Role, Tenant, Token
 
 # Lets secret scanners, and people, recognise a leaked token.
@@ -59,13 +59,13 @@ def issue(
         tenant=tenant,
         read_only=read_only,
         expires_at=expires_at,
-        digest=_digest(secret),
+        digest=digest(secret),
         made_by=made_by,
     )
     if made_by:
         # Under the lock that a change to the user takes, so that it either ends this token or is seen here.
         maker = User.objects.select_for_update(no_key=True).filter(pk=made_by.pk).first()
-        if maker is None or not _backs(maker, Reach.of(maker), token):
+        if maker is None or not _backs(maker, token):
             raise Forbidden("permission_denied", "You don't have the rights that this token would have.")
     records.create(token, actor=actor, message=f"Issued a {'read-only ' if read_only else ''}{role} token.")
     return token, secret
@@ -79,8 +79,7 @@ def end_unbacked(maker: User, *, actor: str) -> list[Token]:
     """Revokes, and returns, those of a user's tokens that they could not issue now."""
     # Loaded again, since a user remembers the permissions that it once had.
     maker = User.objects.get(pk=maker.pk)
-    reach = Reach.of(maker)
-    ended = [token for token in of_maker(maker) if not _backs(maker, reach, token)]
+    ended = [token for token in of_maker(maker) if not _backs(maker, token)]
     for token in ended:
         end_with_maker(token, actor=actor)
     return ended
@@ -107,10 +106,10 @@ def seen_by(caller: Caller, rows: QuerySet[Token]) -> QuerySet[Token]:
 
 def authenticate(secret: str) -> Token | None:
     now = timezone.now()
-    token = Token.objects.select_related("tenant", "made_by").filter(digest=_digest(secret)).first()
-    if token is None or (token.expires_at and token.expires_at <= now):
+    token = Token.objects.select_related("tenant", "made_by").filter(digest=digest(secret)).first()
+    if token is None or token.is_expired:
         return None
-    if (maker := token.made_by) and not _backs(maker, Reach.of(maker), token):
+    if (maker := token.made_by) and not _backs(maker, token):
         # The maker's rights were changed behind `tenants.users`, which would have ended it.
         with _unless_read_only():
             end_with_maker(token, actor=events.SYSTEM)
@@ -121,9 +120,10 @@ def authenticate(secret: str) -> Token | None:
     return token
 
 
-def _backs(maker: User, reach: Reach, token: Token) -> bool:
+def _backs(maker: User, token: Token) -> bool:
     """A token lives for as long as its maker could issue it."""
-    return reach.covers(token.tenant_id) and maker.has_perm("tenants.add_token")
+    person = Caller("", user=maker, acting_in=token.tenant_id)
+    return person.reach.covers(token.tenant_id) and person.has("add", Token)
 
 
 @contextmanager
@@ -136,6 +136,6 @@ def _unless_read_only() -> Iterator[None]:
             raise
 
 
-def _digest(secret: str) -> str:
+def digest(secret: str) -> str:
     # 256 random bits need no salt and no slow hash.
     return hashlib.sha256(secret.encode()).hexdigest()

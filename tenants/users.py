@@ -11,8 +11,9 @@ from django.db import transaction
 
 from core.errors import Conflict, Invalid
 from core.wording import listed
-from tenants import events, records, sessions, tokens
-from tenants.models import Membership, Staff, Tenant, Token
+from tenants import events, records, revocation, sessions, tokens
+from tenants.callers import USER_PREFIX
+from tenants.models import Membership, Staff, Tenant, Token, UnprovenEmail
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,22 @@ def create(
 
 
 @transaction.atomic
+def create_without_rights(username: str, email: str, password: str | None) -> User:
+    """For someone who makes their own account. Without a password, they can neither use nor reset one."""
+    user = User(username=username, email=email)
+    if password is None:
+        user.set_unusable_password()
+    else:
+        _hash_password(user, password)
+    user.save()
+    # Only now, since a user who is created with this becomes one of the hoster's staff.
+    user.is_staff = True
+    user.save(update_fields=["is_staff"])
+    events.record(user, "Created", "Created.", actor=f"{USER_PREFIX}{user}")
+    return user
+
+
+@transaction.atomic
 def update(
     user: User,
     *,
@@ -75,16 +92,18 @@ def update(
     if user == by and not (values.get("is_active", True) and values.get("is_superuser", True)):
         raise Conflict("in_use", "That would lock you out. Ask another superuser to do it.")
     changes = records.differences(user, values)
-    _lock(user)
+    lock(user)
     # Before the change too: what a script's direct write has cut off must not come back with new rights.
-    ended = tokens.end_unbacked(user, actor=actor)
+    ended = revocation.end_unbacked(user, actor=actor)
     had = Grants.of(user)
     own = had.tenants if tenants is None else frozenset(tenants)
     is_staff = had.staff and not own if staff in (None, had.staff) else bool(staff)
     if (wanted := Grants(had.groups if groups is None else frozenset(groups), own, is_staff)) != had:
         _grant(user, wanted, actor)
     records.update(user, changes, actor=actor)
-    ended += tokens.end_unbacked(user, actor=actor)
+    if "email" in changes:
+        UnprovenEmail.objects.filter(user=user).delete()
+    ended += revocation.end_unbacked(user, actor=actor)
     # On reactivation too, for sessions that a direct write or an earlier release left.
     return Ended(ended, sessions.end_all(user) if "is_active" in changes else 0)
 
@@ -97,10 +116,19 @@ def set_password(user: User, password: str, *, actor: str) -> None:
 
 
 @transaction.atomic
+def note_reset(user: User) -> None:
+    """The link was only ever in a mail, so whoever used it receives mail at the user's address."""
+    UnprovenEmail.objects.filter(user=user).delete()
+    events.record(
+        user, "PasswordSet", "The password was reset by a mailed link.", actor=f"{USER_PREFIX}{user}"
+    )
+
+
+@transaction.atomic
 def delete(user: User, *, by: User, actor: str) -> Ended:
     if user == by:
         raise Conflict("in_use", "You can't delete yourself. Ask another superuser to do it.")
-    _lock(user)
+    lock(user)
     ended = Ended(tokens.of_maker(user), sessions.end_all(user))
     for token in ended.tokens:
         tokens.end_with_maker(token, actor=actor)
@@ -108,7 +136,8 @@ def delete(user: User, *, by: User, actor: str) -> Ended:
     return ended
 
 
-def _lock(user: User) -> None:
+def lock(user: User) -> None:
+    """Whatever changes a user's rights takes this, as does issuing a token in their name."""
     if not User.objects.select_for_update(no_key=True).filter(pk=user.pk).first():
         raise Conflict("gone", f"The user {user} was deleted meanwhile.")
 

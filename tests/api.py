@@ -9,10 +9,12 @@ from decimal import Decimal
 
 import pytest
 from django.apps import apps
+from django.contrib.auth.models import User
 from django.db import connection, transaction
 from django.test import Client
 
 from tenants import tokens
+from tenants.models import Membership
 from tests.factories import ClusterFactory, GPUClassFactory, NamespaceFactory, TenantFactory
 
 
@@ -69,6 +71,14 @@ def client_of(tenant=None, name="ci", **fields):
     role = "tenant" if tenant else "hoster"
     token, secret = tokens.issue(name, role=role, tenant=tenant, actor="test", **fields)
     return ApiClient(secret, token)
+
+
+def person(tenant, role, name=None, password=None):
+    """A user with this role in the tenant."""
+    email = f"{name or role}@{tenant}.example"
+    user = User.objects.create_user(email, email, password, is_staff=True)
+    Membership.objects.create(user=user, tenant=tenant, role=role)
+    return user
 
 
 def answer(response, status=200):

@@ -13,6 +13,7 @@ from gpus.api.reservations import Reservations
 from gpus.api.usage import Usage
 from gpus.api.workloads import Workloads
 from tenants.api.events import Events
+from tenants.api.members import Members
 from tenants.api.tenants import Tenants
 from tenants.api.tokens import Tokens
 from workers.api.clouds import CloudCredentials, Orphans
@@ -24,6 +25,7 @@ ROUTES = {
     "nodes": Nodes,
     "incidents": Incidents,
     "tenants": Tenants,
+    "members": Members,
     "namespaces": Namespaces,
     "tokens": Tokens,
     "gpu-classes": GPUClasses,

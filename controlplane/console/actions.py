@@ -41,6 +41,8 @@ class HostPage(Protocol[Row]):
 
     def context(self, request: HttpRequest) -> dict[str, Any]: ...
 
+    def has_view_permission(self, request: HttpRequest) -> bool: ...
+
     def get_queryset(self, request: HttpRequest) -> QuerySet[Row]: ...
 
 
@@ -135,7 +137,11 @@ class Action(Generic[Row]):
         return url_of(self.row, self.verb) if self.row else url(self.page.model, self.verb)
 
     def initial(self) -> Values:
-        return {name: getattr(self.row, name) for name in self.asks} if self.row else self.request.GET.dict()
+        if self.row:
+            return {name: getattr(self.row, name) for name in self.asks}
+        # A member's forms offer only the current tenant.
+        current = {"tenant": self.viewer.tenant_ids[0]} if self.viewer.tenant_ids else {}
+        return current | self.request.GET.dict()
 
     def stored_fields(self) -> Iterable[str]:
         """The fields that show the row's own values. `perform` gets the present value of an unedited one."""
@@ -192,6 +198,10 @@ class Action(Generic[Row]):
         if not isinstance(result, Outcome):
             result = Outcome(self.done, row=result if isinstance(result, self.page.model) else None)
         result.tell(self.request)
+        # The action may have changed the rights of whoever took it.
+        Viewer.act_in(self.request, self.viewer.acting_in)
+        if not self.page.has_view_permission(self.request):
+            return redirect("admin:index")
         row = result.row or self.row
         is_there = isinstance(row, Model) and self.page.get_queryset(self.request).filter(pk=row.pk).exists()
         return redirect(url_of(row) if is_there else url(self.page.model))

@@ -211,11 +211,30 @@ class Page(admin.ModelAdmin, Generic[Row]):
 
     def _guarded(self, view: Callable[..., Any]) -> Callable[..., Any]:
         def guarded(request: HttpRequest, **parts: str) -> Any:
+            self._follow_link(request, parts.get("pk"))
             if not self.has_view_permission(request):
                 raise PermissionDenied
             return view(request, **parts)
 
         return self.admin_site.admin_view(guarded)
+
+    def _follow_link(self, request: HttpRequest, pk: str | None) -> None:
+        """Moves a member to the tenant of theirs that the request is about: the row's, or the one that it names."""
+        viewer = Viewer.of(request)
+        if len(viewer.users_reach.tenant_ids) < 2 or (pk and self._find(request, [pk])):
+            return
+        named = request.POST.get("tenant") or request.GET.get("tenant")
+        for other in viewer.memberships:
+            if other == viewer.membership:
+                continue
+            Viewer.act_in(request, other.tenant_id)
+            if self._find(request, [pk]) if pk else named in (str(other.tenant_id), other.tenant.name):
+                # A page that refreshes itself in another tab must not move the one that is in use.
+                if not is_refresh(request):
+                    Viewer.switch(request, other.tenant_id)
+                    messages.info(request, f"You are in {other.tenant} now.")
+                return
+        Viewer.act_in(request, viewer.acting_in)
 
     def _permitted(self, request: HttpRequest, row: Row | None = None) -> list[Action[Row]]:
         return [action for kind in self.verbs if (action := kind(self, request, row)).is_permitted()]

@@ -1,6 +1,7 @@
 """The admin site, and its menu."""
 
 from typing import Any
+from uuid import UUID
 
 from axes.models import AccessAttempt
 from django.conf import settings
@@ -13,7 +14,8 @@ from django.template.response import TemplateResponse
 from django.urls import path, reverse
 
 from clusters.models import Cluster, Namespace
-from controlplane.console import class_calendar, fleet_map, home, queue_page
+from controlplane.console import class_calendar, fleet_map, home, own_tenants, queue_page
+from controlplane.console.entrances import password, routes
 from controlplane.console.page import Page, PageSite, is_refresh
 from controlplane.console.pages import (
     classes,
@@ -25,6 +27,7 @@ from controlplane.console.pages import (
     incidents,
     machine_pools,
     machines,
+    members,
     namespaces,
     nodes,
     prices,
@@ -50,7 +53,7 @@ from gpus.models import (
     UsageRecord,
     Workload,
 )
-from tenants.models import Event, Tenant, Token
+from tenants.models import Event, Member, Tenant, Token
 from workers.models import CloudCredential, Machine, MachinePool, Orphan, WorkerPool
 
 MENU: dict[str, dict[type[Model], type[Page[Any]]]] = {
@@ -79,6 +82,7 @@ MENU: dict[str, dict[type[Model], type[Page[Any]]]] = {
     },
     "Billing": {UsageRecord: usage.Usage, Earning: earnings.Earnings, Price: prices.Prices},
     "Access": {
+        Member: members.Members,
         Token: tokens.Tokens,
         User: users.Users,
         Group: users.Groups,
@@ -89,13 +93,17 @@ MENU: dict[str, dict[type[Model], type[Page[Any]]]] = {
 # A menu with more lines than this opens one section at a time, so that it fits a laptop's screen.
 MENU_LINES = 14
 REFUSALS = {
-    403: ("Not allowed", "Your account doesn't have the right to do this. A superuser can grant it."),
+    403: (
+        "Not allowed",
+        "Your account doesn't have the right to do this. Your tenant's owner or a superuser can grant it.",
+    ),
     404: ("Not found", "There is no such page or object. It may have been deleted."),
 }
 
 
 class Console(PageSite):
     site_title = site_header = "gpuplane"
+    login_form = password.LoginForm
     password_change_template = "admin/password.html"
     password_change_done_template = "admin/password.html"
 
@@ -110,8 +118,17 @@ class Console(PageSite):
             path("map/", self.admin_view(self.fleet_map), name="fleet_map"),
             path("calendar/", self.admin_view(self.calendar), name="calendar"),
             path("queue/", self.admin_view(self.queue), name="queue"),
+            path("switch/<uuid:tenant_id>/", self.admin_view(own_tenants.switch), name="switch_tenant"),
+            path("leave/<uuid:tenant_id>/", self.admin_view(self.leave), name="leave_tenant"),
+            *routes.patterns(),
             *super().get_urls(),
         ]
+
+    def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        return super().login(request, {"has_sso": bool(settings.GPUPLANE_OIDC_ISSUER)})
+
+    def leave(self, request: HttpRequest, tenant_id: UUID) -> HttpResponse:
+        return own_tenants.leave(request, tenant_id, self.each_context(request))
 
     def admin_view(self, view: Any, cacheable: bool = False) -> Any:
         def explained(request: HttpRequest, *args: Any, **parts: Any) -> Any:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+from uuid import UUID
 
 from django.contrib.auth.models import User
 from django.db.models import Model, Q, QuerySet
@@ -12,10 +13,12 @@ from clusters.models import Cluster, Namespace
 from controlplane.console import widgets
 from gpus.models import GPUClass, GPUDevice, Reservation, Workload
 from tenants import events, family
-from tenants.callers import USER_PREFIX, Caller, Row
-from tenants.models import Event, Tenant
+from tenants.callers import USER_PREFIX, Caller, Reach, Row
+from tenants.models import Event, Member, Tenant
 
 __all__ = ["Row", "Viewer"]
+
+CURRENT_TENANT = "tenant"
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,41 @@ class Viewer(Caller):
     @classmethod
     def of(cls, request: HttpRequest) -> "Viewer":
         if "viewer" not in vars(request):
-            user = request.user
-            assert isinstance(user, User)
-            vars(request)["viewer"] = cls(f"{USER_PREFIX}{user.username}", user=user)
+            chosen = getattr(request, "session", {}).get(CURRENT_TENANT)
+            cls.act_in(request, UUID(chosen) if chosen else None)
         return vars(request)["viewer"]
+
+    @classmethod
+    def act_in(cls, request: HttpRequest, tenant_id: UUID | None) -> None:
+        """For the rest of this request."""
+        user = request.user
+        assert isinstance(user, User)
+        vars(request)["viewer"] = cls(f"{USER_PREFIX}{user.username}", user=user, acting_in=tenant_id)
+
+    @classmethod
+    def switch(cls, request: HttpRequest, tenant_id: UUID) -> None:
+        """For the rest of the session."""
+        request.session[CURRENT_TENANT] = str(tenant_id)
+        cls.act_in(request, tenant_id)
+
+    @cached_property
+    def reach(self) -> Reach:
+        """A member is in one tenant at a time: the one that they chose if it is still theirs, or else their first."""
+        whole = self.users_reach
+        if not whole.tenant_ids:
+            return whole
+        return whole.within(self.acting_in if self.acting_in in whole.tenant_ids else whole.tenant_ids[0])
+
+    @cached_property
+    def memberships(self) -> list[Member]:
+        """None for staff."""
+        rows = Member.objects.filter(user=self.user, tenant__in=self.users_reach.tenant_ids)
+        return list(rows.select_related("tenant", "user").order_by("tenant__name"))
+
+    @property
+    def membership(self) -> Member | None:
+        """The one in the current tenant."""
+        return next((each for each in self.memberships if each.tenant_id in self.tenant_ids), None)
 
     def may_name(self, rows: QuerySet[Row]) -> QuerySet[Row]:
         """Those of the rows that a menu or a form may offer to this viewer."""

@@ -55,6 +55,8 @@ class RolePermission(BasePermission):
         if (rows := getattr(view, "queryset", None)) is not None:
             verb = VERBS.get(view.action, "change") if writes else "view"
             if not caller.has(verb, rows.model):
+                if said := getattr(view, "refusal", ""):
+                    raise PermissionDenied(said)
                 what = rows.model._meta.verbose_name_plural
                 raise PermissionDenied(f"Whoever made this token may not {verb} {what}, so neither may it.")
         return True

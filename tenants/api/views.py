@@ -27,6 +27,8 @@ class Route(GenericViewSet[Any]):
     """Closed to tenants, and scoped to their own rows, until a subclass says otherwise."""
 
     tenants_may: Literal["nothing", "read", "write"] = "nothing"
+    # What a token that lacks the permission is told, if not that its maker lacks it.
+    refusal = ""
     # The lookup from a row to its tenant's id. None means that every tenant sees every row.
     tenant_field: str | None = "tenant"
     filters: dict[str, Any] = {}

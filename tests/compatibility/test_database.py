@@ -126,6 +126,19 @@ def test_staff_still_see_every_tenant_and_a_member_only_their_own(release, opene
     assert holds_seen_by("member") == (True, False)
 
 
+def test_a_limited_user_may_do_what_their_group_and_permissions_allowed_and_no_more(release, opened):
+    """They were a viewer who was also allowed to order, which is none of the roles."""
+    expected = {
+        "gpus/gpudevice/add": 200,
+        "tenants/token": 200,
+        "tenants/token/add": 403,
+        "tenants/member": 403,
+    }
+
+    with visiting.browser(opened.product, "member", release.secrets["password"]) as user:
+        assert {path: user.get(f"/admin/{path}/").status_code for path in expected} == expected
+
+
 def test_every_metric_keeps_its_type_and_labels(opened, answers):
     assert lost(answers["metrics"], visiting.metrics(opened.product)) == []
 

@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,8 @@ def test_the_page_lists_every_setting_and_no_other():
         ("GPUPLANE_CURRENCY", "$"),
         ("GPUPLANE_LOST_GRACE_SECONDS", "5m"),
         ("GPUPLANE_ENCRYPTION_KEYS", "hunter2"),
+        ("EMAIL_URL", "me:hunter2@mail.example.com"),
+        ("GPUPLANE_OIDC_CLIENT_SECRET", "hunter2"),
         ("REDIS_URL", "hunter2@localhost:6379"),
         ("DATABASE_URL", "mysql://gpuplane:hunter2@localhost/gpuplane"),
         ("DATABASE_URL", "postgresql://gpuplane:hunter2@localhost"),
@@ -53,6 +56,42 @@ def test_a_wrong_setting_is_named_and_its_password_is_not_shown(run, name, value
     assert done.stderr.startswith("gpuplane: ")
     assert name in done.stderr
     assert "hunter2" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("read", "value"),
+    [
+        (environment.mail_server, "consolemail://"),
+        (environment.mail_server, "smtp://me:hunter2@mail.example.com:port"),
+        (partial(environment.sender, default=""), "gpus"),
+        (partial(environment.sender, default=""), "a@example.com\nBcc: b@example.com"),
+        (environment.issuer, "http://id.example.com"),
+        (environment.issuer, "https://me:hunter2@id.example.com"),
+        (environment.issuer, "https://id.example.com/.well-known/openid-configuration"),
+        (environment.staff_mapping, "ops"),
+        (environment.staff_mapping, "ops=acme:owner"),
+        (environment.member_mapping, "admins=acme"),
+        (environment.member_mapping, "admins=acme:admin"),
+    ],
+)
+def test_a_wrong_setting_for_mail_or_sign_on_is_refused(read, value, monkeypatch):
+    monkeypatch.setenv("GPUPLANE_URL", value)
+    with pytest.raises(ImproperlyConfigured, match="GPUPLANE_URL") as refused:
+        read("GPUPLANE_URL")
+    assert "hunter2" not in str(refused.value)
+
+
+def test_mail_and_mappings_are_read_as_people_write_them(monkeypatch):
+    monkeypatch.setenv("EMAIL_URL", "smtp+tls://me%40example.com:p%2Fw@mail.example.com")
+    monkeypatch.setenv("GPUPLANE_OIDC_MEMBERS", "/Acme Admins = acme:owner, urn:x=y=globex:viewer,")
+
+    mail = environment.mail_server("EMAIL_URL")
+
+    wanted = {"HOST_USER": "me@example.com", "HOST_PASSWORD": "p/w", "PORT": 587, "USE_TLS": True}
+    assert {name: mail[f"EMAIL_{name}"] for name in wanted} == wanted
+    assert environment.member_mapping("GPUPLANE_OIDC_MEMBERS") == [
+        *(("/Acme Admins", "acme", "owner"), ("urn:x=y", "globex", "viewer")),
+    ]
 
 
 def test_there_is_no_default_key_and_a_process_names_what_it_lacks(run):

@@ -1,6 +1,5 @@
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest
-from django.utils import timezone
 
 from controlplane.console import fields
 from controlplane.console.actions import Add, Delete, Values
@@ -54,7 +53,7 @@ class Revoke(Delete[Token]):
 
 
 def status_of(token: Token) -> str:
-    return badge("Expired" if token.expires_at and token.expires_at <= timezone.now() else "Active")
+    return badge("Expired" if token.is_expired else "Active")
 
 
 class Tokens(Page[Token]):

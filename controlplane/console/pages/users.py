@@ -19,7 +19,7 @@ from controlplane.console.page import Page
 from controlplane.console.widgets import Panel, Table, badge
 from core.wording import counted, listed, some
 from tenants import groups, tokens, users
-from tenants.models import Tenant, Token
+from tenants.models import Member, Tenant, Token
 
 
 def rights_fields() -> fields.Fields:
@@ -36,7 +36,8 @@ def rights_fields() -> fields.Fields:
             label="Member of",
             required=False,
             widget=forms.CheckboxSelectMultiple,
-            help_text="A member sees only these tenants' objects. Whoever is neither this nor staff sees nothing.",
+            help_text="Their groups say what they may do there, until they get a role under Members. "
+            "Whoever is neither this nor staff sees nothing.",
         ),
         "is_superuser": fields.tick("Superuser", "May do everything, whatever the groups and tenants say."),
     }
@@ -55,7 +56,22 @@ def shortcomings(user: User) -> list[str]:
         return []
     if not (grants.staff or grants.tenants):
         return ["They are neither staff nor a member of a tenant, so they see nothing."]
-    return [] if grants.groups else ["They are in no group, so they see nothing."]
+    if grants.groups or user.memberships.exclude(role="").exists():
+        return []
+    return ["They are in no group and have no role, so they see nothing."]
+
+
+def origin_of(user: User) -> list[str]:
+    if hasattr(user, "identity"):
+        return [
+            "They use single sign-on. Each sign-in sets their groups and tenants to what the claim gives."
+        ]
+    if hasattr(user, "unprovenemail"):
+        return [
+            "They made this account from an invitation's link, which whoever invited them saw too. "
+            "No mail has shown that the address is theirs, so ask them before you give it more rights."
+        ]
+    return []
 
 
 def names_of_tokens(found: Sequence[Token]) -> str:
@@ -162,15 +178,15 @@ class Users(Page[User]):
         return status_of(row)
 
     def notices(self, request: HttpRequest, row: User) -> list[str]:
-        return [widgets.notice("", said) for said in shortcomings(row)]
+        return [widgets.notice("", said) for said in (*shortcomings(row), *origin_of(row))]
 
     def panels(self, request: HttpRequest, row: User) -> list[Panel | None]:
-        return [self.panel(request, Token, maker=row.pk)]
+        return [self.panel(request, Member, user=row.pk), self.panel(request, Token, maker=row.pk)]
 
 
 class Groups(Page[Group]):
     icon = "shield"
-    about = "The ready-made roles. Upgrades keep their rights up to date."
+    about = "What your staff may do. Upgrades keep the ready-made groups up to date."
     ordering = ("name",)
     has_timeline = False
     columns = (

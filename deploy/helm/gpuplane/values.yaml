@@ -7,6 +7,7 @@ image:
 
 # Required: a Secret in the release's namespace with DATABASE_URL (PostgreSQL), REDIS_URL,
 # GPUPLANE_SECRET_KEY, GPUPLANE_ENCRYPTION_KEYS and GPUPLANE_METRICS_TOKEN.
+# EMAIL_URL and GPUPLANE_OIDC_CLIENT_SECRET go there too, if you use mail or single sign-on.
 existingSecret: ""
 
 # Where people reach the admin and the API. The default suits `kubectl port-forward`.

@@ -4,6 +4,7 @@ import pytest
 
 from clusters import enrolment
 from core.errors import Invalid
+from tests.api import client_of, person
 from tests.controlplane.api.routes import Owner, furnish
 from tests.factories import GPUClassFactory
 from workers.clouds.accounts import Account, OverBudget
@@ -32,6 +33,12 @@ def no_network(monkeypatch):
         monkeypatch.setattr(owner, name, lambda *args, **_: refuse(*args))
     yield
     assert attempts == []
+
+
+@pytest.fixture
+def globex(globex):
+    """An owner's token has every right that a tenant can have, so the probes reach every route."""
+    return client_of(globex.tenant, made_by=person(globex.tenant, "owner"))
 
 
 @pytest.fixture

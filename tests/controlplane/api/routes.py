@@ -16,6 +16,7 @@ from controlplane.api.router import router
 from gpus.models import GPUClass
 from tenants.models import Tenant
 from tests import factories as make
+from tests.tenants.people import invited
 
 NODE = "gpu-node-1"
 
@@ -74,6 +75,10 @@ EXAMPLES = {
     "nodes": Example(lambda o: make.NodeFactory(cluster=o.cluster, name=o.name)),
     "incidents": Example(lambda o: make.AffectedDeviceFactory(**o.has("tenant", "cluster", "name")).incident),
     "tenants": Example(_tenant, {"name": "new"}),
+    "members": Example(
+        lambda o: invited(o.tenant, f"{o.name}@example.com"),
+        {"tenant": "globex", "email": "new@example.com", "role": "member"},
+    ),
     "namespaces": Example(
         lambda o: make.NamespaceFactory(**o.has("tenant", "cluster", "name")),
         {"tenant": "globex", "name": "new"},

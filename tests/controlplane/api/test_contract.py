@@ -29,7 +29,9 @@ RIVAL = "rival"
 _UUID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _TIME = r"\d{4}-\d\d-\d\dT[0-9:.]+Z?"
 # What differs between two runs of one request: new ids and secrets, the time, and open usage.
-_FRESH = re.compile(rf"{_UUID}|{_TIME}|gpuplane_[-\w]{{43}}|\d+\.\d{{6}}|-[0-9a-f]{{8}}(?=-\d+\b)")
+_FRESH = re.compile(
+    rf"{_UUID}|{_TIME}|(gpuplane|invitation)_[-\w]{{43}}|\d+\.\d{{6}}|-[0-9a-f]{{8}}(?=-\d+\b)"
+)
 
 
 def furnish_rival(east, l40s):
@@ -137,11 +139,11 @@ def test_nothing_answers_without_a_token(route, own):
         assert response["WWW-Authenticate"] == "Bearer"
 
 
-def test_tenants_write_only_to_their_tokens_devices_reservations_and_pools(own, globex):
+def test_tenants_write_only_to_these_routes(own, globex):
     writes = [operation for operation in OPERATIONS if operation.method != "GET"]
     allowed = {o.route for o in writes if observe(globex, o.method, o.at(own[o.route]), None, {})[0] != 403}
 
-    assert allowed == {"tokens", "gpu-devices", "reservations", "worker-pools"} & VIEWS.keys()
+    assert allowed == {"members", "tokens", "gpu-devices", "reservations", "worker-pools"} & VIEWS.keys()
 
 
 @pytest.mark.parametrize("route", VIEWS)

@@ -16,6 +16,7 @@ PROMISED = {
     "clusters": ("name", "mode exempt_namespaces default_tenant", "health last_pass"),
     "nodes": ("", "", "cluster name ready gpus"),
     "tenants": ("name", "parent external_id default_cluster suspended", "id"),
+    "members": ("email role", "tenant", "id status"),
     "namespaces": ("tenant name", "cluster", "id"),
     "tokens": ("name", "role tenant read_only expires_at", "id"),
     "gpu-classes": (

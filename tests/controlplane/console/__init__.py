@@ -26,13 +26,16 @@ from gpus.models import (
     Workload,
 )
 from tenants import events
-from tenants.models import Event, Membership, Tenant, Token
+from tenants.models import Event, Member, Membership, Tenant, Token
 from tests import factories
+from tests.tenants.people import invited
 from workers.models import CloudCredential, Installation, Listing, Machine, MachinePool, Orphan, WorkerPool
 from workers.models.blueprints import Quote
 from workers.providers.interface import Image, Instance, Size
 
-ROLES = ("superuser", "operator", "billing", "viewer", "member")
+# The roles in a tenant are named apart from the staff's groups.
+TENANT_ROLES = {f"tenant-{role}": role for role in ("owner", "member", "viewer", "billing")}
+ROLES = ("superuser", "operator", "billing", "viewer", "member", *TENANT_ROLES)
 PAGES = {page.model: page for page in site.pages}
 PASSWORD = "correct horse battery"
 SIZE = Size("gpu-h100x8-640gb", 8, "nvidia", "h100", 160, 1966080, 2046, price_per_hour=Decimal("23.92"))
@@ -40,11 +43,15 @@ QUOTE = msgspec.to_builtins(Quote(SIZE, Image("1", "gpu-h100x8-base", "Ubuntu"))
 
 
 def signed_in(role, tenant=None):
-    """A member is an operator who is limited to `tenant`."""
+    """A plain "member" has no role: it is an operator who is limited to `tenant`."""
     user = User.objects.create_user(role, password=PASSWORD, is_staff=True, is_superuser=role == "superuser")
     user.groups.set(Group.objects.filter(name="operator" if role == "member" else role))
-    if role == "member":
-        Membership.objects.create(user=user, tenant=tenant)
+    if role == "member" or role in TENANT_ROLES:
+        Membership.objects.create(user=user, tenant=tenant, role=TENANT_ROLES.get(role, ""))
+    return browser_of(user)
+
+
+def browser_of(user):
     client = Client()
     client.force_login(user, "django.contrib.auth.backends.ModelBackend")
     return client
@@ -152,6 +159,7 @@ def one_of_everything(name, cloud_endpoint="http://127.0.0.1:9"):
         Earning: factories.EarningFactory(tenant=tenant, device_id=device.pk, device=device.name),
         Event: events.record(device, "Placed", "Placed on a node.", detail=node.name),
         Token: factories.TokenFactory(tenant=tenant, name=f"{name}-token"),
+        Member: invited(tenant, f"{name}@example.com"),
         User: User.objects.create_user(f"{name}-user", is_staff=True),
         Group: Group.objects.create(name=f"{name}-group"),
         AccessAttempt: AccessAttempt.objects.create(

@@ -11,7 +11,7 @@ from controlplane.console import fields
 from controlplane.console.widgets import url, url_of
 from gpus.models import GPUClass, GPUDevice, Node, Price, Reservation
 from tenants import tokens
-from tenants.models import Event, Tenant, Token
+from tenants.models import Event, Member, Tenant, Token
 from tests import factories
 from tests.api import changing_nothing
 from tests.controlplane.console import PAGES, ROLES, one_of_everything, signed_in, tally, text_of
@@ -25,6 +25,7 @@ MEMBER_MAY = {
     *((WorkerPool, verb) for verb in ("add", "edit", "scale", "delete")),
     *((Token, verb) for verb in ("add", "delete")),
 }
+OWNER_MAY = MEMBER_MAY | {(Member, verb) for verb in ("add", "invite", "edit", "delete")}
 BILLING_MAY = {(Price, "add"), (Price, "edit"), (Price, "delete"), (GPUClass, "price")}
 EVERY_ACTION = [(model, kind) for model, page in PAGES.items() for kind in page.verbs]
 
@@ -36,6 +37,10 @@ def may(role, model, verb):
         "billing": (model, verb) in BILLING_MAY,
         "viewer": False,
         "member": (model, verb) in MEMBER_MAY,
+        "tenant-owner": (model, verb) in OWNER_MAY,
+        "tenant-member": (model, verb) in MEMBER_MAY,
+        "tenant-viewer": False,
+        "tenant-billing": False,
     }[role]
 
 
@@ -164,7 +169,7 @@ def test_a_member_acts_only_for_their_tenant_and_as_a_tenant_could(rows):
             "tenant"
             in submit(member, url(Token, "add"), name="x", tenant=theirs[Tenant].pk).context["form"].errors
         )
-        assert "needs a tenant" in submit(member, url(Token, "add"), name="x", role="hoster").text
+        assert "needs a tenant" in submit(member, url(Token, "add"), name="x", role="hoster", tenant="").text
         assert member.post(url_of(theirs[GPUDevice], "release")).status_code == 404
         member.post(url(GPUDevice, "release_all"), {"selected": theirs[GPUDevice].pk, "confirmed": ""})
         privileged = submit(member, url_of(rows[WorkerPool], "edit"), template="priority_class_name: high")

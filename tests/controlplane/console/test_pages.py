@@ -25,7 +25,7 @@ from gpus.models import (
     UsageRecord,
     Workload,
 )
-from tenants.models import Event, Tenant, Token
+from tenants.models import Event, Member, Tenant, Token
 from tests.controlplane.console import PAGES, ROLES, crawl, one_of_everything, signed_in, text_of
 from workers.models import Machine, WorkerPool
 
@@ -51,6 +51,8 @@ READS = {
         Incident,
     },
 }
+READS |= dict.fromkeys(("tenant-owner", "tenant-member", "tenant-viewer"), READS["member"] | {Member})
+READS["tenant-billing"] = READS["billing"] & READS["member"]
 MARKUP = '"><b id=x>'
 
 
@@ -92,9 +94,18 @@ def test_nothing_opens_without_a_login(client, rows):
 
 def test_a_member_cant_open_another_tenants_rows(rows):
     theirs = one_of_everything("globex")
-    member = signed_in("member", rows[Tenant])
-    for model in READS["member"]:
-        assert member.get(url_of(theirs[model])).status_code == 404, model
+    owner = signed_in("tenant-owner", rows[Tenant])
+    for model in READS["tenant-owner"]:
+        assert owner.get(url_of(theirs[model])).status_code == 404, model
+
+
+def test_a_link_to_a_row_of_another_of_a_members_tenants_leads_there(rows):
+    theirs = one_of_everything("globex")
+    owner = signed_in("tenant-owner", rows[Tenant])
+    User.objects.get(username="tenant-owner").memberships.create(tenant=theirs[Tenant], role="viewer")
+    for model in READS["tenant-owner"]:
+        assert "You are in globex now." in text_of(owner, url_of(theirs[model])), model
+        assert "You are in acme now." in text_of(owner, url_of(rows[model])), model
 
 
 def test_a_member_cant_find_a_node_by_searching_or_filtering(rows):
@@ -212,6 +223,7 @@ def test_no_page_shows_a_secret(superuser, rows):
         "hush",
         rows[Cluster].webhook_secret.open(),
         rows[Token].digest,
+        rows[Member].digest,
     ]
     # The start of every Fernet token and password hash.
     for path, text in crawl(superuser).items():

@@ -4,7 +4,7 @@ from django.contrib.auth.models import User
 from clusters.models import Cluster, Namespace
 from gpus.models import GPUClass, Quota
 from tenants import tokens
-from tenants.models import Tenant, Token
+from tenants.models import Member, Tenant, Token
 from tests.controlplane.console import PASSWORD, twice
 
 
@@ -26,6 +26,10 @@ def cases(rows):
         (Quota, "delete"): ({}, "Nothing here yet"),
         (Token, "add"): ({"name": "ci", "tenant": tenant}, tokens.PREFIX),
         (Token, "delete"): ({}, "Nothing here yet"),
+        (Member, "add"): ({"tenant": tenant, "email": "new@example.com"}, "invitation/?key="),
+        (Member, "invite"): ({}, "invitation/?key="),
+        (Member, "edit"): ({"role": "billing"}, "Changed role to billing."),
+        (Member, "delete"): ({}, "Removed."),
         (User, "add"): ({"username": "dana", **twice(PASSWORD)}, "<h1>dana"),
         (User, "edit"): ({"tenants": [tenant]}, "Tenants: acme."),
         (User, "password"): (twice(PASSWORD), "PasswordSet"),
