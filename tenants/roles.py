@@ -12,11 +12,12 @@ class MemberRole(StrEnum):
     BILLING = "billing"
 
 
+# Each completes "They may".
 PURPOSES = {
-    MemberRole.OWNER: "does what a member does, and invites, changes and removes members",
-    MemberRole.MEMBER: "orders, changes and releases GPUs and VMs, and issues tokens",
-    MemberRole.VIEWER: "reads everything, and changes nothing",
-    MemberRole.BILLING: "reads usage, prices, quotas and what is ordered",
+    MemberRole.OWNER: "order and release GPUs and VMs, issue tokens, and manage members",
+    MemberRole.MEMBER: "order and release GPUs and VMs, and issue tokens",
+    MemberRole.VIEWER: "read everything, and change nothing",
+    MemberRole.BILLING: "read usage, prices, quotas and what is ordered",
 }
 
 NONE: frozenset[str] = frozenset()

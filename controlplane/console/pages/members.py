@@ -32,7 +32,7 @@ def email_field(label: str = "Email", help_text: str = "", *, required: bool = T
 
 
 def role_field() -> forms.ChoiceField:
-    choices = [(role.value, f"{role.title()}: {purpose}") for role, purpose in PURPOSES.items()]
+    choices = [(role.value, f"{role.title()}: may {purpose}") for role, purpose in PURPOSES.items()]
     return forms.ChoiceField(
         label="Role", choices=[("", "Choose…"), *choices], initial=MemberRole.MEMBER.value
     )
@@ -55,6 +55,10 @@ class Invite(Add[Member]):
     label = "Invite someone"
     asks = ("tenant",)
     for_members = True
+
+    @property
+    def button(self) -> str:
+        return "Invite"
 
     def effect(self) -> list[str]:
         return ["You get a link that works once. It is also mailed to them, if mail is set up."]
