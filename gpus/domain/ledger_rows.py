@@ -51,6 +51,7 @@ class Device(Record, frozen=True, kw_only=True):
     group: str = ""
     ends_by: datetime | None = None
     promoted_at: datetime | None = None
+    is_addition: bool = False
     lend: bool = False
     lent: int = 0
     reclaiming_since: datetime | None = None

@@ -50,8 +50,8 @@ def change(device: Device, user: Attachment | None, when: When) -> Transition:
     return _meter(replace(device, phase=phase, attachment_id=user.id if user else None), metered, when)
 
 
-def change_kind(device: Device, user: Attachment, when: When) -> Transition:
-    """As `change`, for a device of another type than it was. Its usage goes on in a new record."""
+def change_kind(device: Device, user: Attachment | None, when: When) -> Transition:
+    """As `change`, for a device of another type or size than it was. Its usage goes on in a new record."""
     changed = change(device, user, when)
     at = max(when.now, device.metered_since or when.now)
     return changed._replace(tick=changed.tick or Tick(changed.device, at, changed.device.metered))

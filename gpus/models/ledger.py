@@ -171,6 +171,8 @@ class GPUDevice(LedgerRow):
     ends_by = models.DateTimeField(null=True, editable=False)
     # When a hoster moved it to the front of the queue.
     promoted_at = models.DateTimeField(null=True, editable=False)
+    # An order that makes a VM's hold larger. It is placed only together with that hold.
+    is_addition = models.BooleanField(default=False, db_default=False, editable=False)
     lend = lend_field()
     lent = models.PositiveIntegerField(
         default=0, db_default=0, editable=False, help_text="How many of a hold's GPUs spot work runs on."

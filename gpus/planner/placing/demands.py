@@ -23,11 +23,12 @@ from gpus.planner.placing.fit import Demand
 from gpus.planner.state.snapshot import Snapshot
 
 
-def of_idle(view: Snapshot, device: Device, now: datetime) -> Demand:
+def of_idle(view: Snapshot, device: Device, now: datetime, count: int = 0) -> Demand:
+    """`count` stands in for the device's own."""
     vm = view.find(Vm, device.for_vm)
     claims = volumes.claim_keys(view, vm) if vm else device.anchors
     return replace(
-        among_siblings(view, device, Demand.of_hold(view.offer(device), device.count)),
+        among_siblings(view, device, Demand.of_hold(view.offer(device), count or device.count)),
         volumes=volumes.reach(view, claims),
         binding=binding.of(view, claims),
         avoided=avoiding.nodes_for(view, None, now),

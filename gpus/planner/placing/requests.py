@@ -31,7 +31,7 @@ NO_LAUNCHER_YET = Wait(Reason.WAITING_FOR_WORKLOAD, "A spot VM gets its GPUs onc
 
 @dataclass(frozen=True)
 class Request:
-    """Devices that go to one node together: a workload's, or a single idle one."""
+    """Devices that go to one node together: a workload's, or an idle one with the holds that it enlarges."""
 
     devices: tuple[Device, ...]
     attachment: Attachment | None = None
@@ -73,7 +73,9 @@ class Request:
     @property
     def claimants(self) -> list[UUID]:
         """Whose earmarks it may use."""
-        is_urgent = self.is_replacement or any(device.phase != Phase.PENDING for device in self.devices)
+        # An order that enlarges an idle hold waits its turn like any other.
+        deciding = self.devices if self.attachment or self.awaited else self.devices[:1]
+        is_urgent = self.is_replacement or any(device.phase != Phase.PENDING for device in deciding)
         own = (device.id for device in self.devices)
         return [*own, *self.also_claims, self.devices[0].tenant_id, *[URGENT] * is_urgent]
 
@@ -161,7 +163,7 @@ def firm_end(view: Snapshot, request: Request, now: datetime) -> datetime | None
 def _open_ended(view: Snapshot, request: Request, now: datetime) -> Demand:
     counts, workload = counts_of(view, request), request.workload or request.awaited
     if workload is None:
-        return demands.of_idle(view, request.devices[0], now)
+        return demands.of_idle(view, request.devices[0], now, sum(counts.values()))
     if request.awaited or not isinstance(workload, Pod):
         return demands.ahead_of_pod(view, counts, workload, now)
     # The pin adds those that the pod lacks.
@@ -189,7 +191,20 @@ def _of_idle_holds(view: Snapshot, of_workloads: list[Request]) -> Iterator[Requ
         # A shared hold leaves its occupants behind, since one pod that won't end would keep all of it.
         is_free = (device.for_namespace and not device.released_at) or not view.is_pinned(device)
         if device.is_held and device.id not in spoken_for and is_free:
-            yield Request((device,))
+            yield Request((device, *_added_to(view, device)))
+
+
+def _added_to(view: Snapshot, order: Device) -> list[Device]:
+    """The idle holds that it enlarges. If their node is too full, they move with it to one that has room for all."""
+    if not (order.is_addition and order.phase == Phase.PENDING and not order.attachment_id):
+        return []
+    alike = (
+        hold
+        for hold in view.devices.where("for_vm", order.for_vm)
+        if (hold.tenant_id, hold.gpu_class_id) == (order.tenant_id, order.gpu_class_id)
+    )
+    idle = (hold for hold in alike if hold.is_placed and not (hold.attachment_id or hold.released_at))
+    return sorted(idle, key=lambda hold: hold.id)
 
 
 def _holds_of(blocked: Request) -> Iterator[Request]:
