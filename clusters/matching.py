@@ -124,3 +124,14 @@ def pinned(terms: Sequence[Json] | None, node: str) -> list[Json]:
     """The terms narrowed to one node, which is the only change a gated pod's affinity allows."""
     pin = {"key": "metadata.name", "operator": "In", "values": [node]}
     return [term | {"matchFields": [*(term.get("matchFields") or []), pin]} for term in terms or [{}]]
+
+
+def is_within(wanted: Any, live: Any) -> bool:
+    """Whether an object has all that a manifest says. It may have more fields, but no more items in a list."""
+    if isinstance(wanted, dict):
+        return isinstance(live, dict) and all(
+            is_within(value, live.get(key)) for key, value in wanted.items()
+        )
+    if isinstance(wanted, list):
+        return isinstance(live, list) and len(wanted) == len(live) and all(map(is_within, wanted, live))
+    return bool(wanted == live)

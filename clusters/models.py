@@ -1,14 +1,16 @@
 import re
 import secrets
+from uuid import UUID
 
 from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
 from clusters import validation
+from core import jobs
 from core.encryption import EncryptedField
 from core.fields import Identified, name_field
-from tenants.models import Tenant
+from tenants.models import Tenant, Token
 
 # How an API server, or a proxy before it, refuses a token or an account that has lost its role.
 _REFUSED_ACCOUNT = re.compile(r"\bUnauthorized\b|is forbidden: User |answered 40[13]\.")
@@ -34,6 +36,11 @@ class Mode(models.TextChoices):
 class ClassFallback(models.TextChoices):
     WHEN_IMPOSSIBLE = "when_impossible"
     WHEN_FULL = "when_full"
+
+
+class ServiceType(models.TextChoices):
+    LOAD_BALANCER = "LoadBalancer", "LoadBalancer"
+    NODE_PORT = "NodePort", "NodePort"
 
 
 class Cluster(Identified):
@@ -83,6 +90,41 @@ class Cluster(Identified):
         db_default=ClassFallback.WHEN_IMPOSSIBLE,
         help_text="When a workload that names only a resource gets a dearer class of it: when no node of the "
         "cheaper class could ever run it, or also when that class is full.",
+    )
+    ssh_service_type = models.CharField(
+        "SSH service type",
+        max_length=12,
+        choices=ServiceType,
+        blank=True,
+        default="",
+        db_default="",
+        help_text="How tenants reach their VMs. Until it is set, no VM can be created here.",
+    )
+    ssh_host = models.CharField(
+        "SSH host",
+        max_length=253,
+        blank=True,
+        default="",
+        db_default="",
+        validators=[validation.validate_host],
+        help_text="For NodePort: the name or address that leads to the nodes. By default, that of a VM's node.",
+    )
+    storage_class = models.CharField(
+        max_length=253,
+        blank=True,
+        default="",
+        db_default="",
+        validators=[validation.validate_object_name],
+        help_text="For new VMs' disks. By default, the cluster's own default.",
+    )
+    tenant_api_url = models.CharField(
+        "tenants' API URL",
+        max_length=253,
+        blank=True,
+        default="",
+        db_default="",
+        validators=[validation.validate_https_url],
+        help_text="Where tenants' kubeconfigs reach the API server, if not where gpuplane does.",
     )
     server = models.CharField(max_length=400, blank=True, editable=False)
     username = models.CharField(max_length=400, blank=True, editable=False)
@@ -173,10 +215,20 @@ class PassState(models.Model):
 class Namespace(Identified):
     """Says whose a namespace is. Deleting this record leaves the namespace itself alone."""
 
+    QUEUED = "Queued"
+
     tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="namespaces")
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="namespaces")
     name = name_field()
+    managed = models.BooleanField(
+        default=False,
+        db_default=False,
+        help_text="gpuplane keeps privileged pods and other tenants out, and its tenant can fetch a kubeconfig.",
+    )
     exists = models.BooleanField(default=False, editable=False)
+    # Why a managed one isn't set up.
+    reason = models.CharField(max_length=40, blank=True, default="", db_default="", editable=False)
+    message = models.TextField(blank=True, default="", db_default="", editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
@@ -184,6 +236,43 @@ class Namespace(Identified):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def holdup(self) -> str:
+        """Why it isn't Ready, if it isn't."""
+        reason = self.reason or ("" if self.exists else self.QUEUED)
+        return "NotEnforced" if reason == self.QUEUED and not self.cluster.is_enforced else reason
+
+
+class Kubeconfig(Identified):
+    """A kubeconfig that was fetched and is still valid. Deleting the row ends it."""
+
+    namespace = models.ForeignKey(Namespace, models.CASCADE, related_name="kubeconfigs")
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="+")
+    # It ends with the access of this person, and with this token.
+    made_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, null=True, related_name="+")
+    token = models.ForeignKey(Token, models.CASCADE, null=True, related_name="+")
+    created_at = models.DateTimeField(auto_now_add=True)
+    expires_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"{self.namespace}-{self.pk.hex[-6:]}"
+
+
+class NamespaceJob(jobs.Scheduled):
+    """The reconciling of one cluster's managed namespaces. A cluster has one from its first on."""
+
+    task = "gpuplane.reconcile_namespaces"
+    lane = ("cluster",)
+
+    cluster = models.OneToOneField(Cluster, models.CASCADE, related_name="+")
+
+    def __str__(self) -> str:
+        return f"namespaces of {self.cluster}"
+
+    @classmethod
+    def wake(cls, cluster_id: UUID) -> None:
+        jobs.wake(cls.objects.get_or_create(cluster_id=cluster_id)[0])
 
 
 class Feed(models.Model):

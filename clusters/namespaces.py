@@ -2,16 +2,18 @@
 
 import logging
 from collections.abc import Container, Iterable
+from typing import Any
 from uuid import UUID
 
 from django.db import transaction
 from django.db.models import QuerySet
 
-from clusters import kube, pass_state
+from clusters import kube, pass_state, rights
 from clusters.kube import Conflicting, Kube, KubeError, Unreachable
-from clusters.models import Cluster, Namespace
+from clusters.models import Cluster, Namespace, NamespaceJob
+from clusters.objects import names
 from core.compiled_queries import compiled
-from core.errors import Invalid
+from core.errors import Conflict, Invalid
 from tenants import default_cluster, records
 from tenants.models import Tenant
 
@@ -19,18 +21,46 @@ log = logging.getLogger(__name__)
 
 
 @transaction.atomic
-def assign(tenant: Tenant, cluster: Cluster, name: str, *, actor: str) -> Namespace:
+def assign(tenant: Tenant, cluster: Cluster, name: str, *, actor: str, managed: bool = False) -> Namespace:
+    if name == names.ACCESS_NAMESPACE:
+        raise Invalid("name", f"{name} holds the accounts of every tenant's kubeconfigs.")
     if name in cluster.all_exempt_namespaces:
         raise Invalid("name", f"{name} is exempt in {cluster}: its pods could take anyone's GPUs.")
     namespace = Namespace(tenant=tenant, cluster=cluster, name=name)
     records.create(namespace, actor=actor, message=f"Assigned in {cluster}.")
     default_cluster.set_if_missing(tenant, cluster)
     pass_state.request_pass(cluster.pk)
+    _tell_managed(namespace)
+    return update(namespace, {"managed": managed}, actor=actor)
+
+
+@transaction.atomic
+def update(namespace: Namespace, values: dict[str, Any], *, actor: str) -> Namespace:
+    """Only whether it is managed can change. One that no longer is keeps its Pod Security level."""
+    if not records.differences(namespace, values, fixed=("tenant", "cluster", "name")):
+        return namespace
+    managed, cluster = values["managed"], namespace.cluster
+    if managed and (lack := rights.lack_of(rights.MANAGED_NAMESPACES, cluster)):
+        raise Conflict("missing_rights", lack, "managed")
+    records.update(namespace, {"managed": managed}, actor=actor)
+    namespace.reason, namespace.message = Namespace.QUEUED if managed else "", ""
+    namespace.save(update_fields=["reason", "message"])
+    namespace.kubeconfigs.all().delete()
+    NamespaceJob.wake(cluster.pk)
     return namespace
+
+
+def _tell_managed(namespace: Namespace) -> None:
+    """A tenant's managed namespaces let its other namespaces in."""
+    if Namespace.objects.filter(
+        cluster=namespace.cluster_id, tenant=namespace.tenant_id, managed=True
+    ).exists():
+        NamespaceJob.wake(namespace.cluster_id)
 
 
 @transaction.atomic
 def unassign(namespace: Namespace, *, actor: str) -> None:
+    _tell_managed(namespace)
     records.delete(namespace, actor=actor)
     pass_state.request_pass(namespace.cluster_id)
 

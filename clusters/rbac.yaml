@@ -44,6 +44,36 @@ cluster:
   - apiGroups: [""]
     resources: [pods/binding]
     verbs: [create]
+  # For tenants' VMs. Secrets can't be listed.
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachines]
+    verbs: [create, patch, delete]
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachineinstances]
+    verbs: [delete]
+  - apiGroups: [cdi.kubevirt.io]
+    resources: [datavolumes]
+    verbs: [get, create, patch, delete]
+  - apiGroups: [""]
+    resources: [services, secrets]
+    verbs: [get, create, patch, delete]
+  # For managed namespaces.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: &keeping [get, list, create, update, delete]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: *keeping
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    verbs: *keeping
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [edit]
+    verbs: [bind]
   - apiGroups: [helm.toolkit.fluxcd.io]
     resources: [helmreleases]
     verbs: [get]
@@ -67,8 +97,16 @@ cluster:
     resources: [clusterroles]
     resourceNames: [gpuplane-agent]
     verbs: [delete]
-# In kube-system alone: a bootstrap token for each cloud machine. No Secret can be read.
+# In kube-system alone: a bootstrap token for each cloud machine.
 kube-system:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create, delete]
+# In a namespace of gpuplane's own: the accounts behind tenants' kubeconfigs, and what their tokens are bound to.
+gpuplane-access:
+  - apiGroups: [""]
+    resources: [serviceaccounts, secrets]
+    verbs: *keeping
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    verbs: [create]

@@ -10,12 +10,21 @@ import yaml
 from clusters import kube
 from clusters.kube import Kube, Resource
 from clusters.kube.resources import (
+    CLUSTER_ROLES,
     COSCHEDULING_POD_GROUPS,
+    DATA_VOLUMES,
     KAI_POD_GROUPS,
     KUBERNETES_POD_GROUPS,
+    NETWORK_POLICIES,
+    RESOURCE_QUOTAS,
+    ROLE_BINDINGS,
+    SERVICE_ACCOUNTS,
+    SERVICES,
     VOLCANO_POD_GROUPS,
 )
+from clusters.models import Cluster, PassState
 from clusters.objects import Json
+from clusters.objects.names import ACCESS_NAMESPACE
 
 _ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "selfsubjectaccessreviews")
 
@@ -35,6 +44,20 @@ class Permission(NamedTuple):
         return f"{self.resource}/{self.subresource}".rstrip("/")
 
 
+class Need(NamedTuple):
+    """Some verbs on some kinds, in one namespace or in all."""
+
+    kinds: tuple[Resource, ...]
+    verbs: tuple[str, ...] = ("get", "list", "watch")
+    subresource: str = ""
+    namespace: str = ""
+
+    def covers(self, asked: Permission) -> bool:
+        is_of_kind = any((asked.group, asked.resource) == (kind.group, kind.plural) for kind in self.kinds)
+        is_in_scope = (asked.subresource, asked.namespace) == (self.subresource, self.namespace)
+        return is_of_kind and is_in_scope and asked.verb in self.verbs
+
+
 @dataclass(frozen=True)
 class AddedRight:
     """Part of rbac.yaml that an earlier release didn't ask for. gpuplane works without it."""
@@ -43,43 +66,64 @@ class AddedRight:
     name: str
     action: str
     without_it: str
-    # Where the cluster serves none of these, the right is of no use.
-    kinds: tuple[Resource, ...]
-    verbs: tuple[str, ...] = ("get", "list", "watch")
-    subresource: str = ""
+    needs: tuple[Need, ...]
+
+    @property
+    def kinds(self) -> tuple[Resource, ...]:
+        """Where the cluster serves none of these, the right is of no use."""
+        return self.needs[0].kinds
 
     def covers(self, asked: Permission) -> bool:
-        is_of_kind = any((asked.group, asked.resource) == (kind.group, kind.plural) for kind in self.kinds)
-        return is_of_kind and asked.verb in self.verbs and asked.subresource == self.subresource
+        return any(need.covers(asked) for need in self.needs)
 
 
 INSTANCETYPES = AddedRight(
     "instancetypes",
     "read KubeVirt's instancetypes",
     "the GPUs of a VM's instancetype meet the quota only when the VM starts",
-    (kube.INSTANCETYPES, kube.CLUSTER_INSTANCETYPES),
+    (Need((kube.INSTANCETYPES, kube.CLUSTER_INSTANCETYPES)),),
 )
 CSI = AddedRight(
     "csi",
     "read csinodes, csidrivers, csistoragecapacities and volumeattachments",
     "placement checks neither a node's limit of volumes nor its room for new ones",
-    (kube.CSI_NODES, kube.CSI_DRIVERS, kube.CSI_CAPACITIES, kube.VOLUME_ATTACHMENTS),
+    (Need((kube.CSI_NODES, kube.CSI_DRIVERS, kube.CSI_CAPACITIES, kube.VOLUME_ATTACHMENTS)),),
 )
 BIND_PODS = AddedRight(
     "bind-pods",
     "create pods/binding",
     "a GPU pod that was made before the gate can take a held GPU",
-    (kube.PODS,),
-    ("create",),
-    "binding",
+    (Need((kube.PODS,), ("create",), "binding"),),
 )
 POD_GROUPS = AddedRight(
     "pod-groups",
     "read podgroups",
     "pods whose group's size is in a PodGroup start one by one",
-    (VOLCANO_POD_GROUPS, COSCHEDULING_POD_GROUPS, KAI_POD_GROUPS, KUBERNETES_POD_GROUPS),
+    (Need((VOLCANO_POD_GROUPS, COSCHEDULING_POD_GROUPS, KAI_POD_GROUPS, KUBERNETES_POD_GROUPS)),),
 )
-ADDED = (INSTANCETYPES, CSI, BIND_PODS, POD_GROUPS)
+VMS = AddedRight(
+    "vms",
+    "write virtualmachines with their datavolumes, services and secrets",
+    "tenants can't create VMs in the console or at vms/",
+    (
+        Need((kube.VMS, kube.VMIS), ("create", "patch", "delete")),
+        Need((DATA_VOLUMES, SERVICES, kube.SECRETS), ("get", "create", "patch", "delete")),
+    ),
+)
+_KEEPING = ("get", "list", "create", "update", "delete")
+MANAGED_NAMESPACES = AddedRight(
+    "managed-namespaces",
+    "write rolebindings, networkpolicies, resourcequotas and tenants' accounts",
+    "no namespace can be managed, and tenants can't fetch kubeconfigs",
+    (
+        Need((ROLE_BINDINGS, NETWORK_POLICIES, RESOURCE_QUOTAS), _KEEPING),
+        Need((kube.NAMESPACES,), ("patch",)),
+        Need((CLUSTER_ROLES,), ("bind",)),
+        Need((SERVICE_ACCOUNTS, kube.SECRETS), _KEEPING, namespace=ACCESS_NAMESPACE),
+        Need((SERVICE_ACCOUNTS,), ("create",), "token", ACCESS_NAMESPACE),
+    ),
+)
+ADDED = (INSTANCETYPES, CSI, BIND_PODS, POD_GROUPS, VMS, MANAGED_NAMESPACES)
 
 
 def rules() -> dict[str, list[Json]]:
@@ -125,6 +169,12 @@ def explain(missing: Iterable[AddedRight], cluster_name: str) -> str:
     """What is missing, what that costs, and how to mend it. Empty if nothing is missing."""
     losses = " ".join(f"gpuplane may not {right.action}, so {right.without_it}." for right in missing)
     return losses and f"{losses} {remedy(cluster_name)}"
+
+
+def lack_of(right: AddedRight, cluster: Cluster) -> str:
+    """As `explain`, going by what the watcher last found. Empty if the account has the right."""
+    missing = PassState.objects.filter(cluster=cluster).values_list("missing_rights", flat=True).first()
+    return explain([right], cluster.name) if right.name in (missing or ()) else ""
 
 
 def remedy(cluster_name: str) -> str:

@@ -64,6 +64,11 @@ def validate_https_url(value: str) -> None:
     _require(is_valid, "Give an https:// address with no query or user name.")
 
 
+def validate_host(value: str) -> None:
+    """It goes into a line that people paste into a shell."""
+    _require(_matches("[A-Za-z0-9:][-.:A-Za-z0-9]*", value), "Give a host's name or an IP address, alone.")
+
+
 def validate_label_key(key: Any) -> None:
     is_valid = _matches(f"({_SUBDOMAIN}/)?{_LABEL_VALUE}", key) and len(key.rpartition("/")[0]) <= 253
     _require(is_valid, f"{key!r} is not a label key, such as example.com/model.")

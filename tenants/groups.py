@@ -14,13 +14,15 @@ BILLING_READS = (
     "gpuclass",
     "gpudevice",
     "reservation",
+    "vm",
+    "vmimage",
     "usagerecord",
     "earning",
     "incident",
 )
 PURPOSES = {
     "operator": "Run the fleet and manage tenants: everything but users.",
-    "billing": "Read tenants, classes, devices, reservations, quotas, usage, earnings and incidents, and set prices.",
+    "billing": "Read tenants, classes, what is ordered, quotas, usage, earnings and incidents, and set prices.",
     "viewer": "Read everything but users, and change nothing.",
 }
 

@@ -15,7 +15,7 @@ from core import database_faults
 from core.errors import Forbidden, Invalid
 from core.fields import refuse_past
 from tenants import events, records
-from tenants.callers import THE_HOSTER, Caller
+from tenants.callers import THE_HOSTER, Caller, Row
 from tenants.models import Role, Tenant, Token
 
 # Lets secret scanners, and people, recognise a leaked token.
@@ -97,8 +97,8 @@ def of_maker(user: User) -> list[Token]:
     return list(Token.objects.filter(made_by=user).select_related("tenant", "made_by").order_by("name", "pk"))
 
 
-def seen_by(caller: Caller, rows: QuerySet[Token]) -> QuerySet[Token]:
-    """Gives each token a `maker`: the login of the person who made it, if the caller may know that."""
+def seen_by(caller: Caller, rows: QuerySet[Row]) -> QuerySet[Row]:
+    """Gives each token, or other row with a `made_by`, a `maker`: that person's login, if the caller may know that."""
     is_hosters = Q(made_by__is_superuser=True) | Q(made_by__staff__isnull=False)
     hidden = [] if caller.sees_fleet else [When(is_hosters, then=Value(THE_HOSTER))]
     return rows.annotate(maker=Case(*hidden, default=F("made_by__username")))

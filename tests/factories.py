@@ -3,6 +3,8 @@
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from django.utils import timezone
 from factory import (
     Dict,
@@ -18,12 +20,23 @@ from factory import post_generation as after_creation
 from factory.django import DjangoModelFactory
 
 from clusters.mirror import KINDS
-from clusters.models import Cluster, Feed, Namespace, PassState, new_webhook_secret
+from clusters.models import Cluster, Feed, Kubeconfig, Namespace, PassState, new_webhook_secret
 from core.encryption import Sealed
 from core.fields import new_id
 from gpus import models
 from tenants.models import Event, Tenant, Token
-from workers.models import CloudCredential, Listing, Machine, MachinePool, Orphan, WorkerPool
+from workers.models import (
+    VM,
+    CloudCredential,
+    Listing,
+    Machine,
+    MachinePool,
+    Orphan,
+    SSHKey,
+    VMImage,
+    WorkerPool,
+)
+from workers.vms import ssh_keys
 
 
 def numbered(prefix):
@@ -75,12 +88,14 @@ class ClusterFactory(DjangoModelFactory):
 
     name = numbered("cluster")
     mode = "enforce"
+    ssh_service_type = "LoadBalancer"
     webhook_secret = LazyFunction(lambda: Sealed.of(new_webhook_secret()))
     passes = RelatedFactory(PassStateFactory, "cluster")
 
     @after_creation
     def feeds(self, create, extracted):
-        Feed.objects.bulk_create(Feed(cluster=self, kind=kind.name) for kind in KINDS)
+        if create:
+            Feed.objects.bulk_create(Feed(cluster=self, kind=kind.name) for kind in KINDS)
 
 
 class NamespaceFactory(DjangoModelFactory):
@@ -91,6 +106,15 @@ class NamespaceFactory(DjangoModelFactory):
     tenant = SubFactory(TenantFactory)
     cluster = SubFactory(ClusterFactory)
     exists = True
+
+
+class KubeconfigFactory(DjangoModelFactory):
+    class Meta:
+        model = Kubeconfig
+
+    namespace = SubFactory(NamespaceFactory, managed=True)
+    tenant = SelfAttribute("namespace.tenant")
+    expires_at = LazyFunction(lambda: timezone.now() + timedelta(hours=1))
 
 
 class GPUClassFactory(DjangoModelFactory):
@@ -288,6 +312,47 @@ class WorkerPoolFactory(DjangoModelFactory):
     cluster = SelfAttribute("namespace.cluster")
     image = "example.com/worker"
     replicas = 1
+
+
+def public_key(private=None):
+    key = (private or Ed25519PrivateKey.generate()).public_key()
+    return key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
+
+
+class SSHKeyFactory(DjangoModelFactory):
+    class Meta:
+        model = SSHKey
+
+    name = numbered("key")
+    tenant = SubFactory(TenantFactory)
+    public_key = LazyFunction(public_key)
+    fingerprint = LazyAttribute(lambda key: ssh_keys.fingerprint(key.public_key))
+
+
+class VMImageFactory(DjangoModelFactory):
+    class Meta:
+        model = VMImage
+
+    name = numbered("image")
+    url = "https://images.example/ubuntu.qcow2"
+    user = "ubuntu"
+
+
+class VMFactory(DjangoModelFactory):
+    """It has no hold and no claim, so it counts in no quota."""
+
+    class Meta:
+        model = VM
+
+    name = numbered("vm")
+    namespace = SubFactory(NamespaceFactory)
+    tenant = SelfAttribute("namespace.tenant")
+    cluster = SelfAttribute("namespace.cluster")
+    gpu_class = SubFactory(GPUClassFactory, mode="passthrough")
+    image = SubFactory(VMImageFactory)
+    public_keys = LazyFunction(lambda: {"laptop": public_key()})
+    ssh_user = "ubuntu"
+    count, disk_gib, cores, cpu_millis, memory_mib = 1, 20, 4, 3900, 14592
 
 
 class CloudCredentialFactory(DjangoModelFactory):

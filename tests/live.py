@@ -130,6 +130,7 @@ def site(product):
     yield site
     revive(product.cluster)
     revive(product)
+    site.delete_vms()
     clear(site.kube)
     site.withdraw_classes()
 
@@ -143,7 +144,13 @@ def revive(sandbox):
 
 
 def clear(kube):
-    for kind in (*WORKLOAD_KINDS, "ResourceQuota", "PodDisruptionBudget", "PersistentVolumeClaim"):
+    for kind in (
+        *WORKLOAD_KINDS,
+        "ResourceQuota",
+        "PodDisruptionBudget",
+        "DataVolume",
+        "PersistentVolumeClaim",
+    ):
         with suppress(KubeError):
             for namespace in {each["metadata"]["namespace"] for each in kube.list(kind)}:
                 kube.delete_all(kind, namespace, gracePeriodSeconds=0)
@@ -191,6 +198,11 @@ class Site:
         node = self.kube.create(manifests.node(name, {gpu_class["resource_name"]: gpus}, **options))
         wait_for(lambda: self.api.list("nodes", name=name))
         return node
+
+    def delete_vms(self):
+        """Or gpuplane would make their objects again."""
+        for vm in self.api.list("vms"):
+            self.api.delete(f"vms/{vm['id']}", force="true")
 
     def withdraw_classes(self):
         for gpu_class in self._classes:

@@ -1,4 +1,4 @@
-"""Worker pools of pods, and machine pools in a cloud."""
+"""VMs, worker pools of pods, and machine pools in a cloud."""
 
 from core import old_paths
 

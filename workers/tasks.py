@@ -12,11 +12,14 @@ from workers.machines.pools import quotes
 from workers.machines.pools import reconciling as machine_pools
 from workers.models import CloudCredential, ClusterJob, Listing, Machine, QuoteJob
 from workers.pods import reconciling as worker_pools
+from workers.vms import reconciling as vms
 
 
 def reconcile_pools(job: ClusterJob, lease: Lease, clock: Clock) -> timedelta:
     if job.kind == ClusterJob.Kind.WORKER_POOLS:
         return worker_pools.run(job.cluster, lease)
+    if job.kind == ClusterJob.Kind.VMS:
+        return vms.run(job.cluster, lease, clock)
     return machine_pools.run(job.cluster, lease, clock)
 
 

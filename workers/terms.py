@@ -1,4 +1,4 @@
-"""The words of pools and machines."""
+"""The words of pools, machines and VMs."""
 
 from itertools import pairwise
 
@@ -19,6 +19,17 @@ class MachinePhase(models.TextChoices):
     DRAINING = "Draining"
     DELETING = "Deleting"
     ERROR = "Error"
+
+
+class VMPhase(models.TextChoices):
+    PROVISIONING = "Provisioning"
+    WAITING = "Waiting"
+    STARTING = "Starting"
+    RUNNING = "Running"
+    STOPPING = "Stopping"
+    STOPPED = "Stopped"
+    ERROR = "Error"
+    DELETING = "Deleting"
 
 
 class Step(models.TextChoices):

@@ -1,4 +1,4 @@
-"""Checks of a pool's single fields. Those that compare fields are in the services."""
+"""Checks of single fields of pools and images. Those that compare fields are in the services."""
 
 import re
 from ipaddress import ip_address
@@ -24,6 +24,12 @@ validate_path = RegexValidator(
 )
 validate_image = RegexValidator(r"^[A-Za-z0-9][-A-Za-z0-9_.:/@]*\Z", "This is not an image's name.")
 validate_slug = RegexValidator(r"^[A-Za-z0-9][-A-Za-z0-9_.]*\Z", "Use letters, digits, '.', '_' and '-'.")
+validate_login = RegexValidator(r"^[a-z_][-a-z0-9_]*\Z", "This is not a Linux user's name.")
+# A tenant can read the URL in its DataVolume, so it may hold no password.
+validate_image_url = RegexValidator(
+    r"^(docker|https)://[A-Za-z0-9\[][-.:A-Za-z0-9\]]*/[!-~]+\Z",
+    "Give docker://REGISTRY/IMAGE or https://HOST/FILE, with no spaces, user name or password.",
+)
 
 
 class Volume(msgspec.Struct, forbid_unknown_fields=True):

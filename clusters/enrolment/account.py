@@ -6,6 +6,7 @@ import time
 from clusters import kube, rights
 from clusters.kube import Kube, KubeError, Resource
 from clusters.kube.connection import Credentials
+from clusters.kube.resources import CLUSTER_ROLES
 from clusters.objects import Json, names
 from clusters.objects.reading import dig
 
@@ -19,7 +20,6 @@ REMOVE_COMMAND = f"kubectl delete --ignore-not-found clusterrole {NAME}"
 _ACCOUNT_NAME = "kubernetes.io/service-account.name"
 _ACCOUNT_UID = "kubernetes.io/service-account.uid"
 _RBAC = "rbac.authorization.k8s.io"
-CLUSTER_ROLES = Resource(f"{_RBAC}/v1", "clusterroles")
 _SELF_REVIEWS = Resource("authentication.k8s.io/v1", "selfsubjectreviews")
 
 
@@ -35,10 +35,11 @@ def create(operator: Kube) -> Credentials:
     _delete_token_of_another(operator, account_uid)
     # Without the UID, a controller with a stale cache makes the token for an earlier account of this name.
     token_metadata = local | {"annotations": {_ACCOUNT_NAME: NAME, _ACCOUNT_UID: account_uid}}
+    _make_access_namespace(operator, owned)
     for obj in (
-        {"apiVersion": f"{_RBAC}/v1", "kind": "Role", "metadata": local, "rules": rights.rules()[NAMESPACE]},
         _binding("ClusterRole", owned),
-        _binding("Role", local),
+        *_role_in(NAMESPACE, owned),
+        *_role_in(names.ACCESS_NAMESPACE, owned),
         {
             "apiVersion": "v1",
             "kind": "Secret",
@@ -62,6 +63,28 @@ def username(api: Kube) -> str:
 def missing_permissions(api: Kube) -> list[str]:
     """Of those that gpuplane can't work without. `rights.missing_added` has the others."""
     return [f"{asked.verb} {asked.target}" for asked in rights.denied(api, rights.essential())]
+
+
+def _make_access_namespace(operator: Kube, owned: Json) -> None:
+    """Just after a removal, the one that went with the account may still be ending."""
+    namespace = {
+        "apiVersion": "v1",
+        "kind": "Namespace",
+        "metadata": owned | {"name": names.ACCESS_NAMESPACE},
+    }
+    deadline = time.monotonic() + TOKEN_WAIT_SECONDS
+    while "deletionTimestamp" in operator.apply(namespace)["metadata"]:
+        if time.monotonic() > deadline:
+            raise KubeError(
+                f"The namespace {names.ACCESS_NAMESPACE} is still being deleted. Try again later."
+            )
+        time.sleep(0.5)
+
+
+def _role_in(namespace: str, owned: Json) -> list[Json]:
+    metadata, rules = owned | {"namespace": namespace}, rights.rules()[namespace]
+    role = {"apiVersion": f"{_RBAC}/v1", "kind": "Role", "metadata": metadata, "rules": rules}
+    return [role, _binding("Role", metadata)]
 
 
 def _binding(role_kind: str, metadata: Json) -> Json:

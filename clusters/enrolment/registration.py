@@ -9,8 +9,8 @@ from clusters import kube, namespaces, pass_state
 from clusters.enrolment import account
 from clusters.kube import Kube, KubeError
 from clusters.kube.connection import Credentials
-from clusters.mirror import KINDS
-from clusters.models import Cluster, Feed, PassState, new_webhook_secret
+from clusters.mirror import KINDS, rights_watch
+from clusters.models import Cluster, Feed, NamespaceJob, PassState, new_webhook_secret
 from core.encryption import Sealed
 from core.errors import Conflict, Invalid
 from tenants import events, records
@@ -47,6 +47,9 @@ def renew(cluster: Cluster, *, actor: str, operator: Kube | None = None) -> Clus
     _authenticate(cluster, operator)
     with transaction.atomic():
         cluster.save(update_fields=ACCESS_FIELDS)
+        if operator:
+            # The account has just been given them all.
+            rights_watch.record(cluster, [])
         events.record(cluster, "CredentialsRenewed", f"Now connects as {cluster.username}.", actor=actor)
         pass_state.request_pass(cluster.pk, full=True)
     return cluster
@@ -56,6 +59,8 @@ def renew(cluster: Cluster, *, actor: str, operator: Kube | None = None) -> Clus
 def update(cluster: Cluster, values: dict[str, Any], *, actor: str) -> Cluster:
     namespaces.refuse_exempting_owned(cluster, values.get("exempt_namespaces", []))
     records.update(cluster, values, actor=actor, fixed=["name"])
+    if cluster.namespaces.filter(managed=True).exists():
+        NamespaceJob.wake(cluster.pk)
     pass_state.request_pass(cluster.pk)
     return cluster
 

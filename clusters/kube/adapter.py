@@ -101,6 +101,12 @@ class Kube:
             force="true",
         )
 
+    def apply_over(self, obj: Json, live: Json | None) -> Json:
+        """As `apply`, but only to the object that was seen. It raises Conflicting for one that has appeared since."""
+        # No object has this version, so applying it can only create one.
+        seen = {"uid": live["metadata"]["uid"]} if live else {"resourceVersion": "1"}
+        return self.apply(obj | {"metadata": obj["metadata"] | seen})
+
     def patch(self, resource: Resource, name: str, namespace: str, patch: Json, how: str = MERGE) -> Json:
         return self.request("PATCH", resource.path(name, namespace), patch, content_type=how)
 

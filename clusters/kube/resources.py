@@ -30,6 +30,13 @@ PODS = Resource("v1", "pods")
 NAMESPACES = Resource("v1", "namespaces")
 EVENTS = Resource("v1", "events")
 SECRETS = Resource("v1", "secrets")
+SERVICES = Resource("v1", "services")
+SERVICE_ACCOUNTS = Resource("v1", "serviceaccounts")
+RESOURCE_QUOTAS = Resource("v1", "resourcequotas")
+NETWORK_POLICIES = Resource("networking.k8s.io/v1", "networkpolicies")
+ROLE_BINDINGS = Resource("rbac.authorization.k8s.io/v1", "rolebindings")
+CLUSTER_ROLES = Resource("rbac.authorization.k8s.io/v1", "clusterroles")
+DATA_VOLUMES = Resource("cdi.kubevirt.io/v1beta1", "datavolumes")
 VOLUME_CLAIMS = Resource("v1", "persistentvolumeclaims")
 VOLUMES = Resource("v1", "persistentvolumes")
 STORAGE_CLASSES = Resource("storage.k8s.io/v1", "storageclasses")
@@ -50,6 +57,6 @@ KUBERNETES_POD_GROUPS = Resource("scheduling.k8s.io/v1alpha2", "podgroups")
 
 
 def resource_of(obj: Json) -> Resource:
-    """For the built-in kinds gpuplane writes, whose plurals are all regular."""
+    """For the kinds that gpuplane writes, whose plurals are all regular."""
     kind = obj["kind"].lower()
     return Resource(obj["apiVersion"], f"{kind[:-1]}ies" if kind.endswith("y") else f"{kind}s")

@@ -10,12 +10,18 @@ GROUP = "gpuplane.io/group"
 GROUP_SIZE = "gpuplane.io/group-size"
 SAME_FABRIC = "gpuplane.io/same-fabric"
 SPOT = "gpuplane.io/spot"
+VM_ID = "gpuplane.io/vm"
+MANAGED_NAMESPACE = "gpuplane.io/managed-namespace"
+# Holds the accounts behind tenants' kubeconfigs.
+ACCESS_NAMESPACE = "gpuplane-access"
+SSH_PORT = 22
 MANAGED_BY = {"app.kubernetes.io/managed-by": "gpuplane"}
 
 POD = "Pod"
 VM = "VirtualMachine"
 VMI = "VirtualMachineInstance"
 
+NAMESPACE_NAME = "kubernetes.io/metadata.name"
 LAUNCHER_LABEL = ("kubevirt.io", "virt-launcher")
 MIGRATION_LABEL = "kubevirt.io/migrationJobUID"
 SCHEDULABLE_LABEL = "kubevirt.io/schedulable"

@@ -46,6 +46,7 @@ class ClusterSerializer(RowSerializer):
         model = Cluster
         hoster_fields = [
             *("exempt_namespaces", "default_tenant", "schedulers", "kubevirt_controller", "admission_url"),
+            *("ssh_service_type", "ssh_host", "storage_class", "tenant_api_url"),
             *("class_fallback", "server", "enforcing", "last_pass", "kubeconfig"),
         ]
         fields = ["name", "mode", "health", *hoster_fields]

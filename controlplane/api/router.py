@@ -1,5 +1,6 @@
 from rest_framework.routers import SimpleRouter
 
+from clusters.api.kubeconfigs import Kubeconfigs
 from controlplane.api.clusters import Clusters
 from controlplane.api.namespaces import Namespaces
 from gpus.api.classes import GPUClasses
@@ -19,6 +20,7 @@ from tenants.api.tokens import Tokens
 from workers.api.clouds import CloudCredentials, Orphans
 from workers.api.machines import MachinePools, Machines
 from workers.api.pods import WorkerPools
+from workers.api.vms import SSHKeys, VMImages, VMs
 
 ROUTES = {
     "clusters": Clusters,
@@ -27,6 +29,7 @@ ROUTES = {
     "tenants": Tenants,
     "members": Members,
     "namespaces": Namespaces,
+    "kubeconfigs": Kubeconfigs,
     "tokens": Tokens,
     "gpu-classes": GPUClasses,
     "gpu-devices": Devices,
@@ -37,6 +40,9 @@ ROUTES = {
     "usage": Usage,
     "earnings": Earnings,
     "events": Events,
+    "vm-images": VMImages,
+    "ssh-keys": SSHKeys,
+    "vms": VMs,
     "worker-pools": WorkerPools,
     "cloud-credentials": CloudCredentials,
     "machine-pools": MachinePools,

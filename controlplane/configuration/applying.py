@@ -86,10 +86,6 @@ class _Run:
         row = section.find(key)
         if getattr(row, "deleted_at", None):
             raise Conflict("in_use", "It is being deleted. Apply again once it is gone.")
-        if row and changes and not hasattr(section.view, "update"):
-            if fixed := sorted(changes.keys() - set(section.identity)):
-                raise Invalid(fixed[0], "This can't change. Delete the object first.")
-            return
         if row is None and sections.sizes_itself(section, values):
             changes.setdefault("replicas", values.get("min_replicas", 0))
         if "options" in changes:

@@ -67,7 +67,8 @@ QUOTAS = Section("quotas", ("tenant", "gpu_class"))
 PRICES = Section("prices", ("tenant", "gpu_class"))
 WORKER_POOLS = Section("worker-pools", ("cluster", "namespace", "name"), secret=("env",))
 MACHINE_POOLS = Section("machine-pools")
-SECTIONS = (CLASSES, TENANTS, NAMESPACES, QUOTAS, PRICES, WORKER_POOLS, MACHINE_POOLS)
+VM_IMAGES = Section("vm-images")
+SECTIONS = (CLASSES, VM_IMAGES, TENANTS, NAMESPACES, QUOTAS, PRICES, WORKER_POOLS, MACHINE_POOLS)
 # Here a section refers only to those before it.
 IN_APPLYING_ORDER = (TENANTS, *(section for section in SECTIONS if section is not TENANTS))
 

@@ -19,10 +19,13 @@ from gpus.domain.wording import gpus
 from gpus.inventory import availability, waiting
 from gpus.models import Attachment, ClassStatus, GPUClass, GPUDevice, Node, Quota, Reservation, Workload
 from workers.machines.pools import holdups
-from workers.models import CloudCredential, Machine, MachinePool, Orphan
-from workers.terms import NODE_GONE, MachinePhase
+from workers.models import VM, CloudCredential, Machine, MachinePool, Orphan
+from workers.terms import NODE_GONE, MachinePhase, VMPhase
 
 LONG_WAIT = timedelta(minutes=5)
+# An import or a boot may well take minutes.
+LONG_FOR_A_VM = timedelta(minutes=30)
+SLOW_IF_LONG = (VMPhase.PROVISIONING, VMPhase.STARTING, VMPhase.STOPPING, VMPhase.DELETING)
 MOST = 4
 MOST_BOOKINGS = 500
 # As a multiple of a booking's length.
@@ -187,6 +190,18 @@ def of_workloads(workloads: QuerySet[Workload]) -> Iterator[Item]:
     if len(oldest) > MOST:
         href = url(Workload, phase=WorkloadPhase.WAITING)
         yield Item(Workload, "warn", "Waiting", "More workloads", "", "Show all", href)
+
+
+def of_vms(vms: QuerySet[VM]) -> Iterator[Item]:
+    """A VM that waits for its GPUs is listed as its device."""
+    is_stuck = Q(phase__in=SLOW_IF_LONG, phase_since__lt=timezone.now() - LONG_FOR_A_VM)
+    in_trouble = Q(phase=VMPhase.ERROR) | is_stuck | Q(reason="NoAddress")
+    oldest = list(vms.filter(in_trouble).select_related("tenant").order_by("phase_since")[: MOST + 1])
+    for vm in oldest[:MOST]:
+        tone = "bad" if vm.phase == VMPhase.ERROR else "warn"
+        yield Item(VM, tone, vm.reason, f"{vm.tenant}/{vm}", vm.message, "Open VM", url_of(vm))
+    if len(oldest) > MOST:
+        yield Item(VM, "warn", "VMs", "And more", "", "Show all", url(VM))
 
 
 def _unbilled(devices: QuerySet[GPUDevice], now: datetime) -> Iterator[Item]:

@@ -42,9 +42,6 @@ class Reserve(Add[Reservation]):
             "Without dates it waits like an order, and is billed at the usual price until it is released.",
         ]
 
-    def initial(self) -> Values:
-        return _only_tenant(self.viewer) | super().initial()
-
     def fields(self) -> fields.Fields:
         found = super().fields()
         cluster = found["cluster"]
@@ -92,7 +89,7 @@ def search_like(reservation: Reservation) -> str:
 def find_slot(page: HostPage[Reservation], request: HttpRequest) -> HttpResponse:
     """It changes nothing, so its form is sent in the address."""
     viewer, booking = Viewer.of(request), Reserve(page, request)
-    initial = {"nodes": 1, "gpus_per_node": 8, "hours": 24} | _only_tenant(viewer) | request.GET.dict()
+    initial = {"nodes": 1, "gpus_per_node": 8, "hours": 24} | booking.initial()
     form = forms.Form(request.GET if "hours" in request.GET else None, initial=initial, label_suffix="")
     form.fields = _search_fields(booking)
     found = None
@@ -155,7 +152,3 @@ def _book_button(slot: slots.Slot, asked: Values) -> str:
 def _as_query(values: Values) -> dict[str, Any]:
     """A box is ticked by any value, so what is false is left out."""
     return {name: getattr(value, "pk", value) for name, value in values.items() if value}
-
-
-def _only_tenant(viewer: Viewer) -> Values:
-    return {"tenant": next(iter(viewer.tenant_ids))} if len(viewer.tenant_ids or ()) == 1 else {}

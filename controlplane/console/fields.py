@@ -9,6 +9,7 @@ import yaml
 from django import forms
 from django.db import models
 
+from clusters.models import Namespace
 from controlplane.configuration import structures
 from core import documents, money
 from core.errors import Invalid
@@ -27,6 +28,7 @@ EXAMPLES = {
     "taints": "- {key: nvidia.com/gpu, effect: NoSchedule}",
     "volumes": "- {size_gib: 500, mount_path: /data, filesystem: xfs}",
 }
+BLANK_CHOICES = {"ssh_service_type": "None: no VMs"}
 
 
 def as_yaml(value: Any) -> str:
@@ -61,6 +63,11 @@ class YAMLField(forms.CharField):
             shape = "a list, such as [a, b]" if isinstance(self.empty, list) else "a map, such as key: value"
             raise forms.ValidationError(f"This must be {shape}.")
         return parsed
+
+
+class NamespaceChoice(forms.ModelChoiceField):
+    def label_from_instance(self, obj: Namespace) -> str:
+        return f"{obj} ({obj.tenant}, in {obj.cluster})"
 
 
 class SecretArea(forms.Textarea):
@@ -134,7 +141,7 @@ def _form_field(source: Any) -> forms.Field:
     if isinstance(field, forms.ModelChoiceField):
         field.empty_label = "Choose…" if field.required else "None"
     elif isinstance(field, forms.ChoiceField):
-        blank = [("", "Choose…" if field.required else "Automatic")]
+        blank = [("", "Choose…" if field.required else BLANK_CHOICES.get(source.name, "Automatic"))]
         field.choices = source.get_choices(source.blank or not source.has_default(), blank)
     else:
         field.validators = [*field.validators, *(v for v in source.validators if v not in field.validators)]

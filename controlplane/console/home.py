@@ -9,16 +9,16 @@ from django.utils import timezone
 
 from clusters.models import Cluster, Mode, Namespace
 from controlplane import rollups
-from controlplane.console import attention, charts, widgets
+from controlplane.console import attention, charts, tenant_home, widgets
 from controlplane.console.page import PageSite
-from controlplane.console.pages.quotas import quotas_of_parents
 from controlplane.console.viewer import Viewer
 from controlplane.console.widgets import url, url_of
 from core.wording import counted
 from gpus.domain.phases import Phase, WorkloadPhase
 from gpus.inventory import waiting
-from gpus.models import ClassStatus, Earning, GPUClass, GPUDevice, Quota, Reservation, UsageRecord, Workload
+from gpus.models import ClassStatus, Earning, GPUClass, GPUDevice, Reservation, UsageRecord, Workload
 from tenants.models import Tenant
+from workers.models import VM
 
 MOST_COUNTED = 1000
 # A label, the figure, a remark and a URL.
@@ -43,6 +43,7 @@ def context(site: PageSite, request: HttpRequest) -> dict[str, Any]:
         *attention.of_reservations(reservations),
         *attention.of_devices(devices),
         *attention.of_workloads(workloads),
+        *attention.of_vms(viewer.own(VM.objects.all(), "tenant")),
     ]
     if viewer.sees_fleet:
         rows = ClassStatus.objects.select_related("cluster", "gpu_class")
@@ -53,18 +54,8 @@ def context(site: PageSite, request: HttpRequest) -> dict[str, Any]:
         steps = _steps() if viewer.has("add", Cluster) else []
         if following := next((step for step in steps if not step.is_done), None):
             found |= {"steps": steps, "next_step": following, "is_new": not statuses}
-    else:
-        found["panels"] = [
-            widgets.Panel(
-                page.title,
-                page.table(request, list(page.get_queryset(request)[:10])),
-                [("Show all", page.href)],
-            )
-            for page in (site.page_for(Quota), site.page_for(GPUDevice))
-            if page.has_view_permission(request)
-        ]
-        if inherited := quotas_of_parents(site.page_for(Quota), request, viewer.tenants):
-            found["panels"].insert(1, inherited)
+    elif tenant := viewer.tenants.first():
+        found |= tenant_home.context(site, request, tenant)
     if site.may_see(request, UsageRecord):
         own = viewer.own(UsageRecord.objects.all(), "tenant_id")
         earned = viewer.own(Earning.objects.all(), "tenant_id")

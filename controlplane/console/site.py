@@ -13,7 +13,7 @@ from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.urls import path, reverse
 
-from clusters.models import Cluster, Namespace
+from clusters.models import Cluster, Kubeconfig, Namespace
 from controlplane.console import class_calendar, fleet_map, home, own_tenants, queue_page
 from controlplane.console.entrances import password, routes
 from controlplane.console.page import Page, PageSite, is_refresh
@@ -25,6 +25,7 @@ from controlplane.console.pages import (
     earnings,
     events,
     incidents,
+    kubeconfigs,
     machine_pools,
     machines,
     members,
@@ -33,10 +34,13 @@ from controlplane.console.pages import (
     prices,
     quotas,
     reservations,
+    ssh_keys,
     tenants,
     tokens,
     usage,
     users,
+    vm_images,
+    vms,
     worker_pools,
     workloads,
 )
@@ -54,7 +58,7 @@ from gpus.models import (
     Workload,
 )
 from tenants.models import Event, Member, Tenant, Token
-from workers.models import CloudCredential, Machine, MachinePool, Orphan, WorkerPool
+from workers.models import VM, CloudCredential, Machine, MachinePool, Orphan, SSHKey, VMImage, WorkerPool
 
 MENU: dict[str, dict[type[Model], type[Page[Any]]]] = {
     "Fleet": {
@@ -62,8 +66,10 @@ MENU: dict[str, dict[type[Model], type[Page[Any]]]] = {
         Node: nodes.Nodes,
         Incident: incidents.Incidents,
         GPUClass: classes.Classes,
+        VMImage: vm_images.VMImages,
     },
     "Work": {
+        VM: vms.VMs,
         GPUDevice: devices.Devices,
         Reservation: reservations.Reservations,
         Workload: workloads.Workloads,
@@ -83,7 +89,9 @@ MENU: dict[str, dict[type[Model], type[Page[Any]]]] = {
     "Billing": {UsageRecord: usage.Usage, Earning: earnings.Earnings, Price: prices.Prices},
     "Access": {
         Member: members.Members,
+        SSHKey: ssh_keys.SSHKeys,
         Token: tokens.Tokens,
+        Kubeconfig: kubeconfigs.Kubeconfigs,
         User: users.Users,
         Group: users.Groups,
         AccessAttempt: users.FailedLogins,

@@ -1,4 +1,4 @@
-"""Worker pools, cloud machines and what they cost."""
+"""VMs, worker pools, cloud machines and what they cost."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from prometheus_client import Metric
 from controlplane.metrics.families import counter, gauge
 from workers.machines import circuit_breaker
 from workers.machines.pools import spend
-from workers.models import CloudCredential, Machine, MachinePool, Orphan, ProviderErrorCount, WorkerPool
+from workers.models import VM, CloudCredential, Machine, MachinePool, Orphan, ProviderErrorCount, WorkerPool
 from workers.providers.errors import ProviderError
 from workers.terms import MachinePhase
 
@@ -18,9 +18,15 @@ ERROR_KINDS = [kind.__name__ for kind in ProviderError.__subclasses__()]
 
 
 def collect() -> Iterator[Metric]:
+    yield _vms()
     yield from _worker_pools()
     yield from _machine_pools()
     yield from _credentials()
+
+
+def _vms() -> Metric:
+    rows = VM.objects.values_list("cluster__name", "tenant__name", "phase").order_by().annotate(Count("pk"))
+    return gauge("vms", "VMs that gpuplane keeps for tenants.", ["cluster", "tenant", "phase"], rows)
 
 
 def _worker_pools() -> Iterator[Metric]:

@@ -1,4 +1,4 @@
-"""A real Kubernetes control plane on loopback, with stand-ins for the kubelet and for KubeVirt."""
+"""A real Kubernetes control plane on loopback, with stand-ins for the kubelet, KubeVirt, CDI and a load balancer."""
 
 import base64
 import json
@@ -26,6 +26,8 @@ IDENTITIES = {
     "controller-manager": ("system:kube-controller-manager", ""),
     "kubelet": ("sandbox:kubelet", "system:masters"),
     "kubevirt": ("system:serviceaccount:kubevirt:kubevirt-controller", "system:masters"),
+    "cdi": ("sandbox:cdi", "system:masters"),
+    "load_balancer": ("sandbox:load-balancer", "system:masters"),
 }
 # Node lifecycle is left out: with no real kubelet, it would mark every node as unreachable.
 CONTROLLERS = (
@@ -40,7 +42,7 @@ CONTROLLERS = (
 class ControlPlane(Servers):
     """Everything is kept in `folder`, and a new ControlPlane on the same folder resumes.
 
-    `processes` has etcd, apiserver, scheduler, controller-manager, kubelet and kubevirt.
+    `processes` has etcd, apiserver, scheduler, controller-manager, kubelet, kubevirt, cdi and load_balancer.
     `scheduler` adds to the KubeSchedulerConfiguration, and `qps` limits it and the controllers.
     """
 
@@ -65,7 +67,7 @@ class ControlPlane(Servers):
             self._scheduler(scheduler or {}, qps),
             self._controller_manager(qps),
             self._stand_in("kubelet"),
-            *([self._stand_in("kubevirt")] if kubevirt else []),
+            *(map(self._stand_in, ("kubevirt", "cdi", "load_balancer")) if kubevirt else ()),
         ]
         self.processes = {part.name: part for part in parts}
 

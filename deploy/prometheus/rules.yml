@@ -116,6 +116,13 @@ groups:
         annotations:
           summary: "{{ $labels.tenant }} has {{ $value }} GPUs more than its quota for {{ $labels.gpu_class }}."
           runbook: docs/monitoring.md#gpuplanetenantoverquota
+      - alert: GpuplaneVMsFailing
+        expr: sum by (cluster) (max by (cluster, tenant) (gpuplane_vms{phase="Error"})) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} of tenants' VMs in {{ $labels.cluster }} can't run."
+          runbook: docs/monitoring.md#gpuplanevmsfailing
       - alert: GpuplaneMachineStuck
         expr: max by (pool, phase) (gpuplane_machines{phase=~"Error|Draining|Deleting"}) > 0
         for: 30m

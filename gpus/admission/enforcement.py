@@ -33,7 +33,6 @@ STRAYS_PER_CHECK = 200
 MOST_STRAYS = 4000
 # The API server gives no sign that it has loaded a new webhook configuration, so we wait this long.
 TAKES_EFFECT_SECONDS = 0.5
-_NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _BINDINGS = ("pods/binding", "bindings")
 # Schedulers sign in under many names. They may bind in every namespace, which no tenant may.
 _IS_A_SCHEDULER = (
@@ -228,9 +227,11 @@ def _object(kind: str, name: str) -> Json:
 def _selector(operator: str, namespaces: Collection[str]) -> Json:
     if not namespaces:
         # Every namespace has this label, so the selector matches none.
-        return {"matchExpressions": [{"key": _NAMESPACE_NAME, "operator": "DoesNotExist"}]}
+        return {"matchExpressions": [{"key": names.NAMESPACE_NAME, "operator": "DoesNotExist"}]}
     return {
-        "matchExpressions": [{"key": _NAMESPACE_NAME, "operator": operator, "values": sorted(namespaces)}]
+        "matchExpressions": [
+            {"key": names.NAMESPACE_NAME, "operator": operator, "values": sorted(namespaces)}
+        ]
     }
 
 

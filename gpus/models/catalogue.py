@@ -35,7 +35,7 @@ class GPUClassQuerySet(models.QuerySet["GPUClass"]):
         if not (hidden := _hidden_from(tenant_ids)):
             return self.all()
         candidates = GPUClass.objects.filter(pk__in=hidden).order_by().values_list("pk", flat=True).distinct()
-        for users in ("devices", "worker_pools", "reservations"):
+        for users in ("devices", "worker_pools", "reservations", "vms"):
             hidden -= set(candidates.filter(**{f"{users}__tenant__in": tenant_ids}))
         return self.exclude(pk__in=hidden)
 

@@ -49,15 +49,17 @@ class RolePermission(BasePermission):
         writes = request.method not in SAFE_METHODS
         if writes and caller.token and caller.token.read_only:
             raise PermissionDenied("This token is read-only.")
-        allowed = getattr(view, "tenants_may", "nothing")
+        # An action that makes an object of another kind needs the right to add that instead.
+        made = getattr(view, "makes", None)
+        allowed = "write" if made else getattr(view, "tenants_may", "nothing")
         if not caller.sees_fleet and (allowed == "nothing" or (writes and allowed != "write")):
             raise PermissionDenied(HOSTERS_ONLY)
         if (rows := getattr(view, "queryset", None)) is not None:
-            verb = VERBS.get(view.action, "change") if writes else "view"
-            if not caller.has(verb, rows.model):
+            verb = "add" if made else VERBS.get(view.action, "change") if writes else "view"
+            if not caller.has(verb, model := made or rows.model):
                 if said := getattr(view, "refusal", ""):
                     raise PermissionDenied(said)
-                what = rows.model._meta.verbose_name_plural
+                what = model._meta.verbose_name_plural
                 raise PermissionDenied(f"Whoever made this token may not {verb} {what}, so neither may it.")
         return True
 

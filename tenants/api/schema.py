@@ -21,6 +21,10 @@ ERRORS = {
     503: "The database is read-only or can't be reached. See `Retry-After`.",
 }
 
+IDEMPOTENCY_KEY = OpenApiParameter(
+    idempotency.HEADER, str, "header", description="Makes a retry safe for 24 hours."
+)
+
 
 class ErrorItem(serializers.Serializer[Any]):
     code = serializers.CharField()
@@ -51,9 +55,7 @@ class Schema(AutoSchema):
             return []
         return [
             OpenApiParameter("dry_run", bool, description="Check everything and store nothing. Answers 200."),
-            OpenApiParameter(
-                idempotency.HEADER, str, "header", description="Makes a retry safe for 24 hours."
-            ),
+            IDEMPOTENCY_KEY,
         ]
 
     def get_response_serializers(self) -> Any:

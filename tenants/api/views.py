@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Literal, cast
 
+from django.db.models import Model
 from rest_framework import mixins, serializers, status
 from rest_framework.exceptions import PermissionDenied
 from rest_framework.permissions import SAFE_METHODS
@@ -27,6 +28,8 @@ class Route(GenericViewSet[Any]):
     """Closed to tenants, and scoped to their own rows, until a subclass says otherwise."""
 
     tenants_may: Literal["nothing", "read", "write"] = "nothing"
+    # Set by an action that makes an object of this model, and that tenants may take.
+    makes: type[Model] | None = None
     # What a token that lacks the permission is told, if not that its maker lacks it.
     refusal = ""
     # The lookup from a row to its tenant's id. None means that every tenant sees every row.
@@ -101,6 +104,18 @@ class Route(GenericViewSet[Any]):
         body.is_valid(raise_exception=True)
         return dict(body.validated_data)
 
+    def once(
+        self, prepare: Callable[[], Callable[[], dict[str, Any]]], shown_once: tuple[str, ...] = ()
+    ) -> tuple[dict[str, Any], dict[str, str]]:
+        """The answer and its headers. With an `Idempotency-Key`, a retry gets the first answer."""
+        request = self.request
+        if not (key := request.headers.get(idempotency.HEADER)):
+            return prepare()(), {}
+        answer, is_replay = idempotency.once(
+            self.caller, key, [request.path, request.data], prepare, shown_once
+        )
+        return answer, {"Idempotent-Replayed": "true"} if is_replay else {}
+
     def shown(self, row: Any) -> Response:
         """The answer of an action: the row as it is now."""
         return Response(self.get_serializer(self.get_queryset().filter(pk=row.pk).first() or row).data)
@@ -120,19 +135,14 @@ class Creatable(Route):
 
     def create(self, request: Request) -> Response:
         code: int = status.HTTP_201_CREATED
-        headers = {}
         answer: dict[str, Any]
         if self.flag("dry_run"):
             write = self._prepare(dry_run=True)
             with records.rehearsal():
                 answer = write() | dict.fromkeys(self.shown_once)
             code, headers = status.HTTP_200_OK, {"Dry-Run": "true"}
-        elif key := request.headers.get(idempotency.HEADER):
-            asked = [request.path, request.data]
-            answer, is_replay = idempotency.once(self.caller, key, asked, self._prepare, self.shown_once)
-            headers = {"Idempotent-Replayed": "true"} if is_replay else {}
         else:
-            answer = self._prepare()()
+            answer, headers = self.once(self._prepare, self.shown_once)
         self.warnings += answer.pop(warnings.FIELD, [])
         return Response(answer, code, headers=headers)
 

@@ -141,7 +141,12 @@ def test_the_watcher_adds_the_rows_vouches_for_them_and_notes_what_is_missing(
 
 def test_only_rights_that_would_be_of_use_count_as_missing(account):
     account.absent_groups = KUBEVIRT_GROUPS
-    assert rights.missing_added(account) == [rights.CSI, rights.BIND_PODS, rights.POD_GROUPS]
+    assert rights.missing_added(account) == [
+        rights.CSI,
+        rights.BIND_PODS,
+        rights.POD_GROUPS,
+        rights.MANAGED_NAMESPACES,
+    ]
 
     account.absent_groups = set()
     assert rights.missing_added(account) == list(rights.ADDED)

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from controlplane.processes import programs
+from tests.factories import public_key
 
 GUIDE = Path(__file__).parents[2] / "docs" / "tenants.md"
 EXAMPLE = re.compile(r"```sh\n(.*?)```\n(?:```json\n(.*?)```)?", re.DOTALL)
@@ -35,10 +36,11 @@ def test_every_example_works_against_the_demo_and_answers_as_shown(demo, tmp_pat
     examples = EXAMPLE.findall(GUIDE.read_text())
     script = "".join(f"{commands}echo '{END}'\n" for commands, _ in examples)
     path = [programs.find("kubectl").parent, Path(sys.executable).parent, os.environ["PATH"]]
+    (tmp_path / ".ssh").mkdir()
+    (tmp_path / ".ssh" / "id_ed25519.pub").write_text(f"{public_key()} me@laptop\n")
     environment = {
         "URL": demo.url,
         "TOKEN": demo.summary["tenant_tokens"]["acme"],
-        "KUBECONFIG": demo.summary["kubeconfig"],
         "PATH": os.pathsep.join(map(str, path)),
         "HOME": str(tmp_path),
     }
@@ -46,6 +48,7 @@ def test_every_example_works_against_the_demo_and_answers_as_shown(demo, tmp_pat
     run = subprocess.run(
         ["bash", "-euo", "pipefail", "-c", script],
         env=environment,
+        cwd=tmp_path,
         capture_output=True,
         text=True,
         timeout=500,

@@ -33,13 +33,18 @@ class Crash(BaseException):
     """The process dies: no handler runs, and nothing happens until its lease has expired."""
 
 
+def record_of(control_plane):
+    """A cluster's row that connects as its administrator."""
+    token = yaml.safe_load(control_plane.kubeconfig.read_text())["users"][0]["user"]["token"]
+    with kubeconfig.from_text(control_plane.kubeconfig.read_text()) as api:
+        access = Credentials.beside(api.configuration, token)
+    return ClusterFactory(credentials=access.sealed(), identity="the-cluster")
+
+
 class Simulation:
     def __init__(self, cloud, control_plane, clock):
         self.cloud, self.clock, self.kube = cloud, clock, control_plane.kube
-        token = yaml.safe_load(control_plane.kubeconfig.read_text())["users"][0]["user"]["token"]
-        with kubeconfig.from_text(control_plane.kubeconfig.read_text()) as api:
-            access = Credentials.beside(api.configuration, token)
-        self.cluster = ClusterFactory(credentials=access.sealed(), identity="the-cluster")
+        self.cluster = record_of(control_plane)
         self.credential = credentials.create(name="cloud", actor="test", **cloud.credential)
         self.tenant = TenantFactory(name="acme")
         self.with_passes, self.cluster_is_readable = False, True

@@ -3,8 +3,10 @@ from workers.models.clouds import CloudCredential, Listing, Orphan, ProviderErro
 from workers.models.jobs import ClusterJob, Installation, QuoteJob
 from workers.models.machines import Machine, MachinePool
 from workers.models.pods import WorkerPool
+from workers.models.vms import VM, SSHKey, VMImage
 
 __all__ = [
+    "VM",
     "CloudCredential",
     "ClusterJob",
     "Installation",
@@ -14,6 +16,8 @@ __all__ = [
     "Orphan",
     "ProviderErrorCount",
     "QuoteJob",
+    "SSHKey",
     "Scheduled",
+    "VMImage",
     "WorkerPool",
 ]

@@ -27,7 +27,7 @@ class Installation(models.Model):
 
 
 class ClusterJob(Scheduled):
-    """The reconciling of one cluster's worker pools, or of its machine pools."""
+    """The reconciling of one cluster's worker pools, machine pools or VMs."""
 
     task = "gpuplane.reconcile_pools"
     lane = ("kind", "cluster")
@@ -35,6 +35,7 @@ class ClusterJob(Scheduled):
     class Kind(models.TextChoices):
         WORKER_POOLS = "worker-pools"
         MACHINE_POOLS = "machine-pools"
+        VMS = "vms"
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
     kind = models.CharField(max_length=13, choices=Kind)

@@ -19,8 +19,6 @@ from workers.pods import deployments, pools
 from workers.pods.status import Status, Statuses
 
 INTERVAL, WITHOUT_POOLS, WHILE_UNREACHABLE = timedelta(seconds=2), timedelta(hours=1), timedelta(seconds=10)
-# No Deployment has this version, so applying it creates one, and can't take over one that just appeared.
-ONLY_IF_ABSENT = {"resourceVersion": "1"}
 
 
 def run(cluster: Cluster, lease: Lease) -> timedelta:
@@ -95,12 +93,11 @@ class _Reconciler:
         digest = hashlib.sha256(msgspec.json.encode(wanted, order="sorted")).hexdigest()
         if live and _is_as_applied(pool, live["metadata"], wanted["metadata"]["labels"], digest):
             return live
-        wanted["metadata"] |= {"uid": live["metadata"]["uid"]} if live else ONLY_IF_ABSENT
         self.lease.renew()
         if not WorkerPool.objects.filter(pk=pool.pk, deleted_at=None).exists():
             # It was deleted during this run. If by force, nothing would remove a Deployment made now.
             return None
-        applied = self.api.apply(wanted)
+        applied = self.api.apply_over(wanted, live)
         meta = applied["metadata"]
         _store(pool, deployment_uid=meta["uid"], applied_generation=meta["generation"], applied_digest=digest)
         return applied

@@ -27,6 +27,7 @@ MOST_LISTED = 50
 SETTINGS = (
     *("default_tenant", "class_fallback", "exempt_namespaces"),
     *("admission_url", "schedulers", "kubevirt_controller"),
+    *("ssh_service_type", "ssh_host", "storage_class", "tenant_api_url"),
 )
 
 
@@ -246,6 +247,10 @@ class Clusters(Page[Cluster]):
         Column("Class fallback", lambda cluster: cluster.get_class_fallback_display()),
         Column("Exempt namespaces", "exempt_namespaces"),
         Column("Schedulers", "schedulers"),
+        Column("VMs are reached by", "ssh_service_type"),
+        Column("SSH host", "ssh_host", optional=True),
+        Column("Storage class of VMs", "storage_class", optional=True),
+        Column("Tenants' API URL", lambda cluster: widgets.code(cluster.tenant_api_url), optional=True),
         Column("Enrolled", "created_at"),
     )
     filters = (by("mode", "mode", Mode.choices),)

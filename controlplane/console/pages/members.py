@@ -6,6 +6,8 @@ from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.utils import timezone
 
+from clusters.managed import kubeconfigs
+from clusters.models import Kubeconfig
 from controlplane.console import fields, widgets
 from controlplane.console.actions import Action, Add, Delete, Edit, Values
 from controlplane.console.columns import BY_TENANT, TENANT, Column, by, itself, status_column
@@ -13,6 +15,7 @@ from controlplane.console.outcomes import Outcome
 from controlplane.console.page import Page
 from controlplane.console.pages.users import in_words, names_of_tokens
 from controlplane.console.viewer import Viewer
+from core.wording import counted
 from tenants import addresses, members, tokens, users
 from tenants.mail import Delivery
 from tenants.models import Member
@@ -44,6 +47,12 @@ def consequences_of_removal(member: Member) -> list[str]:
     said = [f"{member} loses all access to {member.tenant}. What they ordered goes on running."]
     if made := [token for token in tokens.of_maker(member.user) if token.tenant_id == member.tenant_id]:
         said.append(f"It revokes the {names_of_tokens(made)} that they made.")
+    if fetched := kubeconfigs.valid(
+        Kubeconfig.objects.filter(made_by=member.user, tenant=member.tenant)
+    ).count():
+        said.append(f"It ends the {counted(fetched, 'kubeconfig')} that they fetched.")
+    if member.tenant.vms.exists():
+        said.append("An SSH key of theirs goes on opening the VMs that have it, until it is taken out there.")
     if member.from_sso:
         said.append(
             "Their next sign-in brings them back, unless this is changed at the sign-on provider too."

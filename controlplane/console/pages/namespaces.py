@@ -1,17 +1,36 @@
 """Which tenant each namespace belongs to."""
 
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.utils.http import content_disposition_header
+
 from clusters import namespaces
-from clusters.models import Namespace
-from controlplane.console.actions import Add, Delete, Values
-from controlplane.console.columns import BY_CLUSTER, BY_TENANT, CLUSTER, TENANT, itself, sortable
+from clusters.managed import kubeconfigs
+from clusters.models import Kubeconfig, Namespace
+from controlplane.console import fields, widgets
+from controlplane.console.actions import Action, Add, Delete, Values
+from controlplane.console.columns import (
+    BY_CLUSTER,
+    BY_TENANT,
+    CLUSTER,
+    TENANT,
+    itself,
+    sortable,
+    status_column,
+)
+from controlplane.console.outcomes import Outcome
 from controlplane.console.page import Page
+from controlplane.console.widgets import Panel
 from core.wording import some
 from gpus.allocation import stranded_holds
+from gpus.domain.reasons import NOT_ENFORCED
+
+HOUR = 3600
 
 
 class Assign(Add[Namespace]):
     label, done = "Assign a namespace", "Assigned."
-    asks = ("tenant", "cluster", "name")
+    asks = ("tenant", "cluster", "name", "managed")
 
     def effect(self) -> list[str]:
         return [
@@ -20,6 +39,52 @@ class Assign(Add[Namespace]):
 
     def perform(self, values: Values) -> Namespace:
         return namespaces.assign(actor=self.actor, **values)
+
+
+class Manage(Action[Namespace]):
+    verb, label = "manage", "Manage or not"
+    asks = ("managed",)
+
+    @property
+    def button(self) -> str:
+        return "Save"
+
+    def effect(self) -> list[str]:
+        return [
+            "A managed namespace refuses new privileged pods, and connections from other tenants' namespaces.",
+            "Ending that ends its kubeconfigs, and takes gpuplane's policies away. Its Pod Security level stays.",
+        ]
+
+    def perform(self, values: Values) -> Outcome:
+        namespaces.update(self.row, values, actor=self.actor)
+        return Outcome("Saved.", "The cluster follows within seconds, if it can be reached.")
+
+
+class FetchKubeconfig(Action[Namespace]):
+    verb, label = "kubeconfig", "Download a kubeconfig"
+
+    def is_permitted(self) -> bool:
+        return self.viewer.has("add", Kubeconfig)
+
+    def is_offered(self) -> bool:
+        return self.row.managed
+
+    def effect(self) -> list[str]:
+        return [
+            f"It can do anything inside {self.row}, and nothing outside. It isn't stored, so keep the file safe.",
+            "It ends sooner if it is revoked, or if you lose your access.",
+        ]
+
+    def fields(self) -> fields.Fields:
+        usual, most = (seconds // HOUR for seconds in (kubeconfigs.USUAL_SECONDS, kubeconfigs.MOST_SECONDS))
+        return {
+            "hours": forms.IntegerField(label="Valid for (hours)", min_value=1, max_value=most, initial=usual)
+        }
+
+    def perform(self, values: Values) -> HttpResponse:
+        _, text = kubeconfigs.issue(self.row, by=self.viewer, seconds=values["hours"] * HOUR)
+        headers = {"Content-Disposition": content_disposition_header(True, f"{self.row}.kubeconfig")}
+        return HttpResponse(text, "application/yaml", headers=headers)
 
 
 class Unassign(Delete[Namespace]):
@@ -31,10 +96,15 @@ class Unassign(Delete[Namespace]):
         said = (
             f"These holds of {self.row.tenant} stay billed, and nothing can use them: {some(stranded, 20)}."
         )
-        return [*self.obstacle(), self.consequence, *[said] * bool(stranded)]
+        ending = ["Its kubeconfigs end."] * self.row.managed
+        return [*self.obstacle(), self.consequence, *ending, *[said] * bool(stranded)]
 
     def perform(self, values: Values) -> None:
         self.warn(stranded_holds.unassign(self.row, actor=self.actor))
+
+
+def status_of(namespace: Namespace) -> str:
+    return widgets.badge("Pending" if namespace.holdup else "Ready")
 
 
 class Namespaces(Page[Namespace]):
@@ -45,11 +115,27 @@ class Namespaces(Page[Namespace]):
     ordering = ("name",)
     columns = (
         itself(),
+        status_column(status_of, "exists"),
         TENANT,
         CLUSTER,
-        sortable("In the cluster", "exists"),
+        sortable("Managed", "managed"),
         sortable("Assigned", "created_at"),
     )
     filters = (BY_TENANT, BY_CLUSTER)
     search_fields = ("name", "tenant__name")
-    verbs = (Assign, Unassign)
+    verbs = (Assign, FetchKubeconfig, Manage, Unassign)
+
+    def status(self, row: Namespace) -> str:
+        return status_of(row)
+
+    def is_in_progress(self, row: Namespace) -> bool:
+        return row.holdup == Namespace.QUEUED
+
+    def notices(self, request: HttpRequest, row: Namespace) -> list[str]:
+        said = row.message or (
+            "It is about to be set up." if row.cluster.is_enforced else NOT_ENFORCED.message
+        )
+        return [widgets.notice(f"{row.holdup}.", said)] if row.holdup else []
+
+    def panels(self, request: HttpRequest, row: Namespace) -> list[Panel | None]:
+        return [self.panel(request, Kubeconfig, ["tenant"], namespace=row.pk) if row.managed else None]

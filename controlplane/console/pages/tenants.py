@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from clusters.models import Namespace
 from controlplane.console import charts, widgets
-from controlplane.console.actions import Action, Add, Delete, Edit, Values
+from controlplane.console.actions import Action, Delete, Edit, Values
 from controlplane.console.columns import (
     Column,
     by,
@@ -17,6 +17,7 @@ from controlplane.console.columns import (
 from controlplane.console.outcomes import Outcome
 from controlplane.console.page import Page
 from controlplane.console.pages import usage
+from controlplane.console.pages.onboarding import CHANGEABLE, AddTenant
 from controlplane.console.pages.quotas import quotas_of_parents
 from controlplane.console.viewer import Viewer
 from controlplane.console.widgets import Panel, badge, url
@@ -27,18 +28,8 @@ from gpus.domain import quota_arithmetic
 from gpus.inventory import audiences
 from gpus.models import Earning, GPUDevice, Price, Quota, Reservation, UsageRecord
 from tenants import family, tenancy
-from tenants.models import Tenant, Token
-from workers.models import WorkerPool
-
-CHANGEABLE = ("parent", "external_id", "default_cluster", "vgpu_entitled")
-
-
-class AddTenant(Add[Tenant]):
-    label = "Add a tenant"
-    asks = ("name", *CHANGEABLE)
-
-    def perform(self, values: Values) -> Tenant:
-        return tenancy.create_tenant(actor=self.actor, **values)
+from tenants.models import Member, Tenant, Token
+from workers.models import VM, WorkerPool
 
 
 class EditTenant(Edit[Tenant]):
@@ -93,19 +84,17 @@ class Resume(Action[Tenant]):
 class DeleteTenant(Delete[Tenant]):
     def effect(self) -> list[str]:
         tenant = self.row
-        going = ((tenant.tokens, "token"), (tenant.quotas, "quota"), (tenant.prices, "price"))
+        going = (
+            *((tenant.tokens, "token"), (tenant.quotas, "quota"), (tenant.prices, "price")),
+            *((tenant.ssh_keys, "SSH key"), (Member.objects.filter(tenant=tenant), "membership")),
+        )
         parts = [counted(count, noun) for rows, noun in going if (count := rows.count())]
         said = [
             f"It is deleted with {', '.join(parts)}." if parts else "It is deleted.",
-            "Its usage records stay.",
+            "Its usage records stay, and so do its members' accounts.",
         ]
         if offered := audiences.listing(tenant):
             said.append(f"It is struck off the list of tenants of {listed(offered)}.")
-        if members := tenant.memberships.count():
-            said.append(
-                f"It has {counted(members, 'member')}, whom a superuser must take out of it first. "
-                "Someone who is left with no tenant sees nothing."
-            )
         return [*self.obstacle(), *said]
 
     def perform(self, values: Values) -> None:
@@ -179,7 +168,7 @@ class Tenants(Page[Tenant]):
             own(Quota),
             quotas_of_parents(self, request, [row]),
             *self._usage(request, row),
-            *map(own, (GPUDevice, Reservation, WorkerPool, Namespace, Price, Token)),
+            *map(own, (Member, VM, GPUDevice, Reservation, WorkerPool, Namespace, Price, Token)),
         ]
         if (children := self.panel(request, Tenant, parent=row)) and children.body.rows:
             panels.append(Panel("Child tenants", children.body, children.links))

@@ -1,4 +1,3 @@
-from django import forms
 from django.http import HttpRequest
 
 from clusters.models import Namespace
@@ -30,11 +29,6 @@ CHANGEABLE = (
 )
 
 
-class NamespaceChoice(forms.ModelChoiceField):
-    def label_from_instance(self, obj: Namespace) -> str:
-        return f"{obj} ({obj.tenant}, in {obj.cluster})"
-
-
 class AddWorkerPool(Add[WorkerPool]):
     label = "Add a worker pool"
     asks = ("name", *CHANGEABLE)
@@ -43,7 +37,7 @@ class AddWorkerPool(Add[WorkerPool]):
     def fields(self) -> fields.Fields:
         found = Namespace.objects.select_related("tenant", "cluster").order_by("tenant__name", "name")
         return {
-            "namespace": NamespaceChoice(self.viewer.own(found, "tenant"), empty_label="Choose…")
+            "namespace": fields.NamespaceChoice(self.viewer.own(found, "tenant"), empty_label="Choose…")
         } | super().fields()
 
     def perform(self, values: Values) -> WorkerPool:

@@ -3,6 +3,9 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
 from controlplane.sandbox import manifests
 from controlplane.sandbox.api import Api, ApiError
 from controlplane.sandbox.installation import CLUSTER_NAME
@@ -56,6 +59,8 @@ CLASSES: dict[str, Json] = {
         "mode": "passthrough",
         "resource_name": L40S,
         "memory_mib": 49152,
+        "cpu_per_gpu": "8",
+        "memory_per_gpu": "64Gi",
         "price_per_gpu_hour": "1.10",
     },
     "l40s-24c": {
@@ -64,6 +69,8 @@ CLASSES: dict[str, Json] = {
         "profile": "L40S-24C",
         "resource_name": L40S_24C,
         "memory_mib": 24576,
+        "cpu_per_gpu": "4",
+        "memory_per_gpu": "32Gi",
         "price_per_gpu_hour": "0.60",
     },
 }
@@ -73,15 +80,18 @@ def load(api: Api, kube: Kube, cloud: Json, *, vms: bool) -> dict[str, str]:
     """Returns a token for each tenant. If it was interrupted, it can be run again."""
     add_fleet(api, kube)
     add_tenants(api)
-    wait_for(lambda: all(kube.get("Namespace", tenant) for tenant in TENANTS), "the tenants' namespaces")
+    wait_for(lambda: not api.list("namespaces", phase="Pending"), "the tenants' namespaces")
     add_holds(api)
     wait_until_guarded(kube)
     add_pods(kube)
     add_reservations(api, kube)
     if vms:
         add_vms(kube)
+        order_vm(api)
     add_pools(api, cloud)
-    settled = {"trainer": "Running", "notebook": "Waiting"} | ({"render": "Running"} if vms else {})
+    settled = {"trainer": "Running", "notebook": "Waiting"} | (
+        {"render": "Running", "studio": "Running"} if vms else {}
+    )
     wait_for(
         lambda: settled.items() <= {each["name"]: each["phase"] for each in api.list("workloads")}.items(),
         "the example's workloads to settle",
@@ -122,7 +132,7 @@ def add_fleet(api: Api, kube: Kube) -> None:
 def add_tenants(api: Api) -> None:
     for tenant in TENANTS:
         ensure(api, "tenants", name=tenant, vgpu_entitled=tenant == "acme")
-        ensure(api, "namespaces", tenant=tenant, cluster=CLUSTER_NAME, name=tenant)
+        ensure(api, "namespaces", tenant=tenant, cluster=CLUSTER_NAME, name=tenant, managed=tenant == "acme")
     ensure(api, "quotas", tenant="acme", gpu_class=None, limit=24)
     ensure(api, "quotas", tenant="globex", gpu_class=None, limit=12)
     ensure(api, "quotas", tenant="globex", gpu_class="h100", limit=4)
@@ -176,6 +186,22 @@ def add_reservations(api: Api, kube: Kube) -> None:
     book("finetune", 3, "Booked", starts_at=7, ends_at=21)
     group = {GPUS: "h200=4", "gpuplane.io/group": "llm", "gpuplane.io/group-size": "3"}
     kube.apply(manifests.job("llm", "hooli", pods=3, annotations=group, cpu="32", memory="256Gi"))
+
+
+def order_vm(api: Api) -> None:
+    ensure(api, "vm-images", name="ubuntu", url="docker://registry.example/ubuntu:24.04", user="ubuntu")
+    key = Ed25519PrivateKey.generate().public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
+    ensure(api, "ssh-keys", tenant="acme", name="example", public_key=key.decode())
+    ensure(
+        api,
+        "vms",
+        tenant="acme",
+        name="studio",
+        gpu_class="l40s",
+        count=1,
+        image="ubuntu",
+        ssh_keys=["example"],
+    )
 
 
 def add_vms(kube: Kube) -> None:

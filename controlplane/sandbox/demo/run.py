@@ -23,6 +23,16 @@ NOT_PASSED_ON = (
     *("GPUPLANE_URL", "GPUPLANE_BIND", "GPUPLANE_ADMISSION_URL", "GPUPLANE_ADMISSION_BIND"),
 )
 WRITTEN_NAMES = ("gpuplane", "kubeconfig", "kubernetes", "redis.conf", "secrets")
+OWNER = "owner@acme.example"
+ADD_OWNER = """
+from os import environ
+from django.contrib.auth.models import User
+from tenants import models, users
+email = environ["EMAIL"]
+user = User.objects.filter(username=email).first() or users.create_without_rights(email, email, environ["PASSWORD"])
+for tenant in models.Tenant.objects.filter(name="acme"):
+    models.Membership.objects.get_or_create(user=user, tenant=tenant, role="owner")
+"""
 
 
 def run_demo(folder: Path, port: int, *, empty: bool, kubevirt: bool, say: Callable[[str], None]) -> NoReturn:
@@ -55,15 +65,19 @@ def run_demo(folder: Path, port: int, *, empty: bool, kubevirt: bool, say: Calla
             "admin": state.keep("admin", lambda: create_admin(product, state.password("admin"))),
             "cloud": cloud,
         }
+        if kubevirt and not state.get("reachable VMs"):
+            product.api.patch(f"clusters/{CLUSTER_NAME}", ssh_service_type="LoadBalancer")
+            state.set("reachable VMs", True)
         if not empty:
             if not state.get("tenant tokens"):
                 say("Loading the example hoster")
                 state.set("tenant tokens", example.load(product.api, cluster.kube, cloud, vms=kubevirt))
             summary["tenant_tokens"] = state.get("tenant tokens")
+            summary["member"] = state.keep("member", lambda: create_owner(product, state.password("member")))
 
         # A folder from an earlier release has no lent hold.
         lends = bool(product.api.list("gpu-devices", tenant="acme", name="reserve", lend="true"))
-        say(tour.text(summary, folder, vms=kubevirt, spot=lends))
+        say(tour.text(summary, folder, vms=kubevirt, spot=lends, images=bool(product.api.list("vm-images"))))
         cleanup.callback(summary_path.unlink, missing_ok=True)
         write_private(summary_path, json.dumps(summary, indent=2) + "\n")
         supervise([*cluster.processes.values(), cloud_process, *product.processes.values()])
@@ -102,3 +116,11 @@ def create_admin(product: Installation, password: str) -> Json:
         env={"DJANGO_SUPERUSER_PASSWORD": password},
     )
     return {"username": "admin", "password": password}
+
+
+def create_owner(product: Installation, password: str) -> Json:
+    """Of acme. An invitation would need a browser."""
+    product.manage(
+        "shell", "--no-imports", "--command", ADD_OWNER, env={"EMAIL": OWNER, "PASSWORD": password}
+    )
+    return {"username": OWNER, "password": password, "tenant": "acme"}

@@ -10,23 +10,29 @@ from controlplane.sandbox import manifests
 from controlplane.sandbox.kube import Json
 
 
-def text(summary: Json, folder: Path, *, vms: bool, spot: bool = False) -> str:
-    url, admin = summary["url"], summary["admin"]
+def text(summary: Json, folder: Path, *, vms: bool, spot: bool = False, images: bool = False) -> str:
+    url = summary["url"]
+    logins = {"Admin ": summary["admin"], "Tenant": summary.get("member")}
     lines = [
         "",
-        "gpuplane is running. Kubernetes is real; kubelets, KubeVirt and the cloud are stand-ins.",
+        "gpuplane is running. Kubernetes is real.",
+        "Kubelets, KubeVirt, CDI, the load balancer and the cloud are stand-ins.",
         "",
-        f"  Admin   {url}/admin/   user {admin['username']}, password {admin['password']}",
+        *(
+            f"  {who}  {url}/admin/   user {login['username']}, password {login['password']}"
+            for who, login in logins.items()
+            if login
+        ),
         f"  API     {url}/api/docs/",
         f"  Tokens  {folder / 'demo.json'}",
         f"  Logs    {folder / 'logs'}",
     ]
-    for comment, commands in steps(summary, vms=vms, spot=spot).items():
+    for comment, commands in steps(summary, vms=vms, spot=spot, images=images).items():
         lines += ["", f"# {comment}", *commands]
     return "\n".join([*lines, "", "Ctrl-C stops everything."])
 
 
-def steps(summary: Json, *, vms: bool, spot: bool = False) -> dict[str, list[str]]:
+def steps(summary: Json, *, vms: bool, spot: bool = False, images: bool = False) -> dict[str, list[str]]:
     def curl(token: str, route: str, body: Json | None = None) -> str:
         data = ["-H", "Content-Type: application/json", "-d", json.dumps(body)] if body else []
         url = f"{summary['url']}/api/v1/{route}"
@@ -40,7 +46,14 @@ def steps(summary: Json, *, vms: bool, spot: bool = False) -> dict[str, list[str
     if "tenant_tokens" not in summary:
         return {"The cluster is enrolled, and empty": [curl(hoster, "clusters/"), kubectl("get namespaces")]}
     acme, globex = (summary["tenant_tokens"][tenant] for tenant in ("acme", "globex"))
-    tour = {
+    tour = {}
+    if images:
+        vm = {"name": "sketch", "gpu_class": "l40s", "count": 1, "image": "ubuntu", "ssh_keys": ["example"]}
+        tour["As the tenant acme, create a VM. Nothing boots here, so nothing answers at its SSH address"] = [
+            curl(acme, "vms/", vm),
+            curl(acme, "vms/?name=sketch"),
+        ]
+    tour |= {
         "As the tenant acme, see what is free and hold an H100": [
             curl(acme, "gpu-classes/"),
             curl(acme, "gpu-devices/", {"name": "first", "gpu_class": "h100", "count": 1}),

@@ -125,6 +125,9 @@ class KubeVirt:
         if pods and not any(map(is_temporary, pods)):
             return pods
         needs_consumer = self.has_disk_without_node(vmi)
+        if not needs_consumer and self.has_disk_to_import(vmi):
+            self.controller.look_again(key_of(vmi), 0.3)
+            return pods
         if not pods:
             self.require_permitted_devices(vmi)
             return [self.kube.create(rendering.launcher_of(vmi, temporary=needs_consumer))]
@@ -146,6 +149,15 @@ class KubeVirt:
                 if storage_class.get("volumeBindingMode") == "WaitForFirstConsumer":
                     return True
         return False
+
+    def has_disk_to_import(self, vmi: Json) -> bool:
+        names = (
+            each["dataVolume"]["name"] for each in vmi["spec"].get("volumes", []) if "dataVolume" in each
+        )
+        disks = filter(
+            None, (self.kube.get("DataVolume", name, vmi["metadata"]["namespace"]) for name in names)
+        )
+        return any(disk.get("status", {}).get("phase") != "Succeeded" for disk in disks)
 
     def require_permitted_devices(self, vmi: Json) -> None:
         for installed in self.kube.list("KubeVirt"):

@@ -1,4 +1,4 @@
-"""KubeVirt's kinds, under their real names and with no schema."""
+"""KubeVirt's and CDI's kinds, under their real names and with no schema."""
 
 from contextlib import suppress
 
@@ -59,11 +59,34 @@ DEFINITIONS = (
 )
 
 
+DATA_VOLUMES = definition(
+    "cdi.kubevirt.io/v1beta1",
+    "DataVolume",
+    ["dv", "dvs"],
+    status_subresource=True,
+    columns={"Phase": ".status.phase", "Progress": ".status.progress"},
+)
+# As KubeVirt and CDI do, this lets whoever may edit a namespace use their kinds there.
+EDITORS_ROLE = manifests.manifest(
+    "rbac.authorization.k8s.io/v1",
+    "ClusterRole",
+    "kubevirt.io:edit",
+    metadata={"labels": {"rbac.authorization.k8s.io/aggregate-to-edit": "true"}},
+    rules=[
+        {"apiGroups": [group], "resources": resources, "verbs": ["*"]}
+        for group, resources in (
+            ("kubevirt.io", ["virtualmachines", "virtualmachineinstances"]),
+            ("cdi.kubevirt.io", ["datavolumes"]),
+        )
+    ],
+)
+
+
 def install(kube: Kube) -> None:
     """Serve the kinds, and create the KubeVirt CR unless it exists."""
-    for each in DEFINITIONS:
+    for each in (*DEFINITIONS, DATA_VOLUMES, EDITORS_ROLE):
         kube.apply(each)
-    wait_for(lambda: _all_served(kube), "KubeVirt's kinds to be served")
+    wait_for(lambda: _all_served(kube), "KubeVirt's and CDI's kinds to be served")
     kube.apply(manifests.namespace("kubevirt"))
     if not kube.refresh(manifests.kubevirt()):
         kube.apply(manifests.kubevirt())
@@ -71,7 +94,7 @@ def install(kube: Kube) -> None:
 
 def _all_served(kube: Kube) -> bool:
     with suppress(KubeError):
-        for each in DEFINITIONS:
+        for each in (*DEFINITIONS, DATA_VOLUMES):
             kube.list(each["spec"]["names"]["kind"])
         return True
     return False

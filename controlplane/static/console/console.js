@@ -10,6 +10,21 @@ document.addEventListener("change", ({ target }) => {
   }
 });
 
+// A quote follows the fields that it depends on. A late answer to an earlier question is dropped.
+const QUOTE_TIMEOUT_MS = 15000;
+let latestQuestion;
+document.addEventListener("input", async ({ target }) => {
+  const quote = target.form?.querySelector("[data-quote]");
+  const asked = quote?.dataset.asked.split(" ");
+  if (!asked?.includes(target.name)) return;
+  const question = (latestQuestion = new URLSearchParams([...new FormData(target.form)].filter(([name]) => asked.includes(name))));
+  const response = await fetch(`${quote.dataset.quote}&${question}`, { signal: AbortSignal.timeout(QUOTE_TIMEOUT_MS) }).catch(() => null);
+  const answer = response?.ok && !response.redirected && new DOMParser().parseFromString(await response.text(), "text/html");
+  if (question === latestQuestion) {
+    quote.replaceChildren(...(answer ? answer.querySelector("[data-quote]").childNodes : ["The price can't be worked out now."]));
+  }
+});
+
 document.addEventListener("click", async ({ target }) => {
   document.querySelectorAll(".menu[open]").forEach((menu) => (menu.open = menu.contains(target)));
   if (target.dataset.copy) {

@@ -17,6 +17,7 @@ from gpus.models import GPUClass
 from tenants.models import Tenant
 from tests import factories as make
 from tests.tenants.people import invited
+from workers.models import VMImage
 
 NODE = "gpu-node-1"
 
@@ -63,9 +64,18 @@ def _reservation(owner):
     return reservation
 
 
+def _namespace(owner):
+    return Namespace.objects.get_or_create(**owner.has("tenant", "cluster", "name"))[0]
+
+
+def _image():
+    return VMImage.objects.filter(name="base").first() or make.VMImageFactory(name="base")
+
+
 def _worker_pool(owner):
-    namespace, _ = Namespace.objects.get_or_create(**owner.has("tenant", "cluster", "name"))
-    return make.WorkerPoolFactory(namespace=namespace, **owner.has("gpu_class", "name"), gpus_per_worker=1)
+    return make.WorkerPoolFactory(
+        namespace=_namespace(owner), **owner.has("gpu_class", "name"), gpus_per_worker=1
+    )
 
 
 EXAMPLES = {
@@ -118,6 +128,36 @@ EXAMPLES = {
     "usage": Example(lambda o: make.UsageFactory(tenant=o.tenant, device=o.name, ended_at=None)),
     "earnings": Example(lambda o: make.EarningFactory(tenant=o.tenant, device=o.name, ended_at=None)),
     "events": Example(lambda o: make.EventFactory(**o.has("tenant", "name"), detail=NODE)),
+    "kubeconfigs": Example(
+        lambda o: make.KubeconfigFactory(
+            namespace=_namespace(o), token=make.TokenFactory(**o.has("tenant", "name"))
+        )
+    ),
+    "vm-images": Example(
+        lambda o: make.VMImageFactory(name=o.name),
+        {"name": "new", "url": "docker://registry.example/ubuntu", "user": "ubuntu"},
+        is_public=True,
+    ),
+    "ssh-keys": Example(
+        lambda o: make.SSHKeyFactory(**o.has("tenant", "name")),
+        {"tenant": "globex", "name": "new", "public_key": make.public_key()},
+    ),
+    "vms": Example(
+        lambda o: make.VMFactory(
+            namespace=_namespace(o),
+            **o.has("name"),
+            gpu_class=o.gpu_class,
+            image=_image(),
+        ),
+        {
+            "tenant": "globex",
+            "name": "new",
+            "gpu_class": "a100-vm",
+            "count": 1,
+            "image": "base",
+            "ssh_keys": ["own"],
+        },
+    ),
     "worker-pools": Example(
         _worker_pool,
         {"tenant": "globex", "namespace": "globex", "name": "new", "image": "example.com/app", "replicas": 1},

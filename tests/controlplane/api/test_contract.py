@@ -143,7 +143,10 @@ def test_tenants_write_only_to_these_routes(own, globex):
     writes = [operation for operation in OPERATIONS if operation.method != "GET"]
     allowed = {o.route for o in writes if observe(globex, o.method, o.at(own[o.route]), None, {})[0] != 403}
 
-    assert allowed == {"members", "tokens", "gpu-devices", "reservations", "worker-pools"} & VIEWS.keys()
+    assert allowed == {
+        *("members", "tokens", "gpu-devices", "reservations", "worker-pools"),
+        *("vms", "ssh-keys", "namespaces", "kubeconfigs"),
+    }
 
 
 @pytest.mark.parametrize("route", VIEWS)

@@ -14,10 +14,12 @@ pytestmark = pytest.mark.usefixtures("no_network")
 EVERY = set(ROUTES)
 FLEET = {"nodes", "cloud-credentials", "machine-pools", "machines", "orphans"}
 TENANTS_READ = EVERY - FLEET
-TENANTS_WRITE = {"tokens", "gpu-devices", "reservations", "worker-pools"}
+TENANTS_WRITE = {"tokens", "gpu-devices", "reservations", "worker-pools", "vms", "ssh-keys", "kubeconfigs"}
+# It needs the right to write that route.
+MAKES = {"POST namespaces/{id}/kubeconfig/": "kubeconfigs"}
 HOSTERS_ONLY = {"POST gpu-devices/{id}/move/", "POST gpu-devices/{id}/promote/"}
 BILLING_READS = {"me", "tenants", "quotas", "prices", "gpu-classes", "gpu-devices", "reservations"}
-BILLING_READS |= {"usage", "earnings", "incidents"}
+BILLING_READS |= {"usage", "earnings", "incidents", "vms", "vm-images"}
 
 # The routes that each reads, and those that it writes.
 IN_A_TENANT = {
@@ -71,7 +73,11 @@ def allowed_to(client, own):
 
 
 def operations(reads, writes):
-    return {str(each) for each in OPERATIONS if each.route in (reads if each.method == "GET" else writes)}
+    return {
+        str(each)
+        for each in OPERATIONS
+        if MAKES.get(str(each), each.route) in (reads if each.method == "GET" else writes)
+    }
 
 
 @pytest.mark.usefixtures("anyone_has_tokens")

@@ -17,7 +17,14 @@ PROMISED = {
     "nodes": ("", "", "cluster name ready gpus"),
     "tenants": ("name", "parent external_id default_cluster suspended", "id"),
     "members": ("email role", "tenant", "id status"),
-    "namespaces": ("tenant name", "cluster", "id"),
+    "namespaces": ("tenant name", "cluster managed", "id"),
+    "vm-images": ("name url user", "min_disk_gib max_disk_gib", ""),
+    "ssh-keys": ("name public_key", "tenant", "id fingerprint"),
+    "vms": (
+        "name gpu_class count image ssh_keys",
+        "disk_gib user_data keep_gpus spot namespace cluster tenant",
+        "id phase reason message ssh cost_per_hour",
+    ),
     "tokens": ("name", "role tenant read_only expires_at", "id"),
     "gpu-classes": (
         "name vendor model mode resource_name",
@@ -58,7 +65,7 @@ PROMISED = {
 def test_a_route_keeps_its_promised_fields(route, own, hoster):
     required, optional, read = (set(names.split()) for names in PROMISED[route])
 
-    assert hoster.list(route)[0].keys() >= (required | optional | read) - {"token", "keys"}
+    assert hoster.list(route)[0].keys() >= (required | optional | read) - {"token", "keys", "user_data"}
     if required:
         create = Operation("POST", f"{route}/")
         assert set(create.body["required"]) == required

@@ -211,7 +211,7 @@ def test_what_cannot_change_is_refused(apply, acme, globex, l40s):
     assert rejection(apply, text) == [
         "hoster.yaml, line 2: gpu-classes/l40s: model: The model of a GPU class can't change.",
         "hoster.yaml, line 3: gpu-classes/old: It is being deleted. Apply again once it is gone.",
-        "hoster.yaml, line 5: namespaces/acme: tenant: This can't change. Delete the object first.",
+        "hoster.yaml, line 5: namespaces/acme: tenant: The tenant of a namespace can't change.",
     ]
 
 

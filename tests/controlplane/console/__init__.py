@@ -10,7 +10,7 @@ from django.contrib.auth.models import Group, User
 from django.test import Client
 from django.utils import timezone
 
-from clusters.models import Cluster, Namespace
+from clusters.models import Cluster, Kubeconfig, Namespace
 from controlplane.console.site import site
 from core.encryption import Sealed
 from gpus.models import (
@@ -29,7 +29,18 @@ from tenants import events
 from tenants.models import Event, Member, Membership, Tenant, Token
 from tests import factories
 from tests.tenants.people import invited
-from workers.models import CloudCredential, Installation, Listing, Machine, MachinePool, Orphan, WorkerPool
+from workers.models import (
+    VM,
+    CloudCredential,
+    Installation,
+    Listing,
+    Machine,
+    MachinePool,
+    Orphan,
+    SSHKey,
+    VMImage,
+    WorkerPool,
+)
 from workers.models.blueprints import Quote
 from workers.providers.interface import Image, Instance, Size
 
@@ -94,6 +105,7 @@ def one_of_everything(name, cloud_endpoint="http://127.0.0.1:9"):
         replicas=1,
         quote=QUOTE,
     )
+    image = factories.VMImageFactory(name=f"{name}-image")
     instance = Instance("7", f"{name}-stray", "tor1", SIZE.name, "running", "digitalocean://7", True)
     return {
         Cluster: cluster,
@@ -128,6 +140,22 @@ def one_of_everything(name, cloud_endpoint="http://127.0.0.1:9"):
             replicas=1,
             env={"KEY": "hush"},
         ),
+        VMImage: image,
+        SSHKey: factories.SSHKeyFactory(tenant=tenant, name=f"{name}-key"),
+        VM: factories.VMFactory(
+            namespace=namespace,
+            gpu_class=GPUClass.objects.filter(name="guest").first()
+            or factories.GPUClassFactory(name="guest", mode="passthrough"),
+            image=image,
+            name=f"{name}-desk",
+            should_run=False,
+            keep_gpus=False,
+            phase="Stopped",
+            ssh_host="192.0.2.7",
+            ssh_port=22,
+            user_data=Sealed.of("#!hush"),
+        ),
+        Kubeconfig: factories.KubeconfigFactory(namespace=namespace),
         MachinePool: pool,
         Machine: Machine.objects.create(
             pool=pool,

@@ -6,7 +6,7 @@ import pytest
 from axes.models import AccessAttempt
 from django.contrib.auth.models import User
 
-from clusters.models import Cluster
+from clusters.models import Cluster, Kubeconfig, Namespace
 from controlplane.console import fields
 from controlplane.console.widgets import url, url_of
 from gpus.models import GPUClass, GPUDevice, Node, Price, Reservation
@@ -17,13 +17,15 @@ from tests.api import changing_nothing
 from tests.controlplane.console import PAGES, ROLES, one_of_everything, signed_in, tally, text_of
 from tests.controlplane.console.action_cases import cases
 from tests.controlplane.console.forms import path_to, submit, undone_afterwards, words_of
-from workers.models import CloudCredential, MachinePool, WorkerPool
+from workers.models import VM, CloudCredential, MachinePool, SSHKey, WorkerPool
 
 MEMBER_MAY = {
     *((GPUDevice, verb) for verb in ("add", "edit", "share", "lend", "hold", "release")),
     *((Reservation, verb) for verb in ("add", "extend", "overflow", "lend", "release", "delete")),
     *((WorkerPool, verb) for verb in ("add", "edit", "scale", "delete")),
-    *((Token, verb) for verb in ("add", "delete")),
+    *((VM, verb) for verb in ("add", "start", "stop", "restart", "resize", "keep", "delete")),
+    *((model, verb) for model in (Token, SSHKey) for verb in ("add", "delete")),
+    *((Namespace, "kubeconfig"), (Kubeconfig, "delete")),
 }
 OWNER_MAY = MEMBER_MAY | {(Member, verb) for verb in ("add", "invite", "edit", "delete")}
 BILLING_MAY = {(Price, "add"), (Price, "edit"), (Price, "delete"), (GPUClass, "price")}

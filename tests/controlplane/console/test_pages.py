@@ -10,7 +10,7 @@ from django.db import connection, models
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from clusters.models import Cluster, Namespace, PassState
+from clusters.models import Cluster, Kubeconfig, Namespace, PassState
 from controlplane.console.widgets import url, url_of
 from gpus.models import (
     ClassStatus,
@@ -27,14 +27,26 @@ from gpus.models import (
 )
 from tenants.models import Event, Member, Tenant, Token
 from tests.controlplane.console import PAGES, ROLES, crawl, one_of_everything, signed_in, text_of
-from workers.models import Machine, WorkerPool
+from workers.models import VM, Machine, SSHKey, VMImage, WorkerPool
 
 STAFF = set(PAGES) - {User, Group, AccessAttempt}
 READS = {
     "superuser": set(PAGES),
     "operator": STAFF,
     "viewer": STAFF,
-    "billing": {Tenant, Quota, Price, GPUClass, GPUDevice, Reservation, UsageRecord, Earning, Incident},
+    "billing": {
+        Tenant,
+        Quota,
+        Price,
+        GPUClass,
+        GPUDevice,
+        Reservation,
+        UsageRecord,
+        Earning,
+        Incident,
+        VM,
+        VMImage,
+    },
     "member": {
         Tenant,
         Namespace,
@@ -44,6 +56,9 @@ READS = {
         Reservation,
         Workload,
         WorkerPool,
+        VM,
+        SSHKey,
+        Kubeconfig,
         UsageRecord,
         Earning,
         Event,
@@ -163,6 +178,7 @@ def test_each_row_is_found_by_its_name_as_it_is_shown(superuser, rows):
         (GPUDevice, {}, {"move_to": "*"}),
         (Workload, {"phase": "Running"}, {"phase": "Starting"}),
         (WorkerPool, {"ready_replicas": 1, "current_replicas": 1, "reason": ""}, {"replicas": 2}),
+        (VM, {}, {"phase": "Starting"}),
         (Machine, {}, {"phase": "Provisioning"}),
         (Node, {}, {"draining_since": timezone.now()}),
     ],
@@ -202,7 +218,9 @@ def test_markup_stays_text_on_every_page(superuser, rows):
     for model in {*PAGES, PassState} - {User, Group}:
         texts = [f for f in model._meta.fields if isinstance(f, models.CharField | models.TextField)]
         free = [field.name for field in texts if not field.choices and not field.name.endswith("_per_gpu")]
-        model.objects.update(**dict.fromkeys(free, MARKUP))
+        model.objects.exclude(pk=rows[VM].gpu_class_id if model is GPUClass else None).update(
+            **dict.fromkeys(free, MARKUP)
+        )
     Group.objects.filter(pk=rows[Group].pk).update(name=MARKUP)
     ClassStatus.objects.update(conditions=[{"type": MARKUP, "message": MARKUP}], exclusions={MARKUP: 1})
     GPUDevice.objects.update(reason=MARKUP, exclusions={MARKUP: 1}, for_vm=f"{MARKUP}/{MARKUP}")

@@ -16,6 +16,7 @@ from tests import factories
 from tests.api import ApiClient, changing_nothing, refusal
 from tests.controlplane.console import PAGES, PASSWORD, crawl, one_of_everything, signed_in, text_of, twice
 from tests.controlplane.console.forms import submit, words_of
+from workers.models import VMImage
 
 
 def user(name):
@@ -145,6 +146,8 @@ def test_a_password_is_asked_for_twice_and_taken_as_typed(verb, superuser, rows)
 def test_a_member_sees_no_name_that_is_not_theirs_on_any_page(member, rows):
     theirs, staff = one_of_everything("globex"), signed_in("superuser")
     User.objects.filter(username="superuser").update(username="staff-login")
+    # Images belong to no tenant.
+    VMImage.objects.filter(name="globex-image").update(name="debian")
     parent = factories.TenantFactory(name="holding")
     classes.update(theirs[GPUClass], {"tenants": [theirs[Tenant]]}, actor="hoster token staff-script")
     submit(staff, url_of(rows[Tenant], "edit"), parent=parent.pk, external_id="7")

@@ -45,6 +45,7 @@ def test_the_example_hoster_has_holds_a_waiting_pod_and_running_and_stopped_vms(
     assert demo.kube.get("Pod", "notebook", "globex")["spec"]["schedulingGates"]
     wait_for(lambda: demo.kube.get("VirtualMachine", "render", "globex")["status"]["ready"])
     assert demo.kube.get("VirtualMachine", "workstation", "acme")["status"]["printableStatus"] == "Stopped"
+    wait_for(lambda: demo.tenant("acme").list("vms", name="studio", phase="Running")[0]["ssh"])
     assert demo.api.list("worker-pools", name="batch")[0]["status"]["ready_replicas"] == 2
     assert demo.api.list("machine-pools", name="burst")[0]["max_replicas"] == 3
 

@@ -1,19 +1,16 @@
 """Holds the stand-in to a recording of KubeVirt v1.9.0's own controller, and to its CRDs."""
 
 import json
-from pathlib import Path
 
 import jsonschema
 import pytest
 
 from controlplane.sandbox import manifests
 from controlplane.sandbox.kubevirt import rendering, statuses
-from controlplane.sandbox.kubevirt.definitions import DEFINITIONS
+from controlplane.sandbox.kubevirt.definitions import DATA_VOLUMES, DEFINITIONS
+from tests.kubevirt_data import DATA, closed, definitions_by_kind, needs_data
 
-DATA = Path(__file__).parents[4] / "shared" / "data" / "kubevirt"
-pytestmark = pytest.mark.skipif(
-    not DATA.is_dir(), reason="the KubeVirt recording is not beside this checkout"
-)
+pytestmark = needs_data
 
 
 @pytest.fixture(scope="module")
@@ -23,21 +20,11 @@ def recording():
 
 @pytest.fixture(scope="module")
 def real_definitions():
-    found = json.loads((DATA / "crds-v1.9.0.json").read_text())
-    return {each["spec"]["names"]["kind"]: each["spec"] for each in found["items"]}
+    return definitions_by_kind()
 
 
 def verdicts(status):
     return {(each["type"], each["status"], each.get("reason")) for each in status["conditions"]}
-
-
-def closed(schema):
-    """The schema, made to refuse the unknown fields that the API server would drop."""
-    if not isinstance(schema, dict):
-        return schema
-    schema = {key: closed(value) for key, value in schema.items()}
-    is_open = schema.get("x-kubernetes-preserve-unknown-fields") or schema.get("type") != "object"
-    return schema if is_open or "properties" not in schema else schema | {"additionalProperties": False}
 
 
 def test_the_vmi_is_the_one_that_kubevirt_sent_for_admission(recording):
@@ -82,8 +69,8 @@ def test_statuses_pass_through_the_recorded_moments(recording):
 
 
 def test_our_definitions_have_the_real_names_and_subresources(real_definitions):
-    ours = {each["spec"]["names"]["kind"]: each["spec"] for each in DEFINITIONS}
-    assert len(real_definitions) == 3
+    ours = {each["spec"]["names"]["kind"]: each["spec"] for each in (*DEFINITIONS, DATA_VOLUMES)}
+    assert len(real_definitions) == 4
     for kind, real in real_definitions.items():
         assert ours[kind]["names"].items() <= real["names"].items()
         assert (ours[kind]["group"], ours[kind]["scope"]) == (real["group"], real["scope"])

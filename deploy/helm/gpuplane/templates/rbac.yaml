@@ -16,6 +16,14 @@ automountServiceAccountToken: {{ .Values.rbac.create }}
 {{- $kind := eq $scope "cluster" | ternary "ClusterRole" "Role" }}
 {{- $metadata := dict "name" $name "labels" (include "gpuplane.labels" $ | fromYaml) }}
 {{- if eq $kind "Role" }}{{ $_ := set $metadata "namespace" $scope }}{{ end }}
+{{- if eq $scope "gpuplane-access" }}
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: {{ $scope }}
+  labels: {{- include "gpuplane.labels" $ | nindent 4 }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}

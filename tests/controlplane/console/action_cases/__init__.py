@@ -1,7 +1,13 @@
 """For each action: what to type over the form's own values, and what the page that follows says."""
 
-from tests.controlplane.console.action_cases import catalogue, customers, fleet, pools
+from tests.controlplane.console.action_cases import catalogue, customers, fleet, pools, vms
 
 
 def cases(rows):
-    return fleet.cases(rows) | catalogue.cases(rows) | pools.cases(rows) | customers.cases(rows)
+    return (
+        fleet.cases(rows)
+        | catalogue.cases(rows)
+        | pools.cases(rows)
+        | customers.cases(rows)
+        | vms.cases(rows)
+    )

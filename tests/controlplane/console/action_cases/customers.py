@@ -1,7 +1,7 @@
 from axes.models import AccessAttempt
 from django.contrib.auth.models import User
 
-from clusters.models import Cluster, Namespace
+from clusters.models import Cluster, Kubeconfig, Namespace
 from gpus.models import GPUClass, Quota
 from tenants import tokens
 from tenants.models import Member, Tenant, Token
@@ -20,7 +20,10 @@ def cases(rows):
             {"tenant": tenant, "cluster": cluster, "name": "more"},
             "Assigned in acme-cluster",
         ),
-        (Namespace, "delete"): ({}, "still has 1 worker pool"),
+        (Namespace, "manage"): ({"managed": "on"}, "Changed managed to yes."),
+        (Namespace, "kubeconfig"): ({}, "is not a managed namespace"),
+        (Namespace, "delete"): ({}, "1 worker pool"),
+        (Kubeconfig, "delete"): ({}, "Nothing here yet"),
         (Quota, "add"): ({"tenant": tenant, "gpu_class": gpu_class, "limit": 3}, "1 of 3"),
         (Quota, "edit"): ({"limit": 0}, "Over quota"),
         (Quota, "delete"): ({}, "Nothing here yet"),

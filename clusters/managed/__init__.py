@@ -1,0 +1,1 @@
+"""Managed namespaces: what gpuplane keeps in them, and the kubeconfigs that their tenants fetch."""

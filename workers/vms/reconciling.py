@@ -1,0 +1,263 @@
+"""Keeping one cluster's VMs and their objects in step."""
+
+import hashlib
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property, partial
+from itertools import zip_longest
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.db import transaction
+
+from clusters.kube import Conflicting, KubeError, Unreachable, connection
+from clusters.models import Cluster
+from clusters.objects import names
+from clusters.objects.reading import dig, messages
+from core.errors import Refusal
+from core.jobs import Clock
+from core.leases import Lease
+from gpus.domain.phases import DeviceType
+from gpus.domain.reasons import NOT_ENFORCED, Reason
+from gpus.models import GPUDevice, Workload
+from tenants import events, family
+from workers.models import VM, Installation
+from workers.terms import VMPhase
+from workers.vms import holds, keeping, prerequisites, removal, status
+from workers.vms.manifests import DISK, name_of
+from workers.vms.objects import Objects
+from workers.vms.status import Seen, Status
+
+log = logging.getLogger(__name__)
+
+INTERVAL, WITHOUT_VMS, WHILE_UNREACHABLE = timedelta(seconds=1), timedelta(hours=1), timedelta(seconds=10)
+# A VM that has been under way for longer is asked about less often, up to the time between full passes.
+PAUSE_PER_SECOND_UNDER_WAY = 0.05
+MOST_VISITS = 50
+UNDER_WAY = (VMPhase.PROVISIONING, VMPhase.STARTING, VMPhase.STOPPING, VMPhase.DELETING, VMPhase.ERROR)
+UNREACHABLE = {
+    "reason": "ClusterUnreachable",
+    "message": "The cluster can't be read now. This is the phase that it last had.",
+    "ledger_digest": "",
+}
+NO_ADDRESS = Status(
+    VMPhase.RUNNING,
+    "NoAddress",
+    "It runs, and its SSH address isn't there yet. If this lasts, tell your hoster.",
+)
+
+
+class Overtaken(Exception):
+    """Something else was asked of the VM during its visit, which starts again."""
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """What the last pass wrote about one VM."""
+
+    workload: Workload | None
+    # With those that are released.
+    holds: Sequence[GPUDevice]
+
+    @property
+    def digest(self) -> str:
+        row = self.workload
+        of_holds = [
+            (h.pk, h.count, h.phase, h.message, h.attachment_id, h.released_at, h.reclaiming_since)
+            for h in self.holds
+        ]
+        return hashlib.sha256(
+            repr((row and (row.phase, row.reason, row.message), of_holds)).encode()
+        ).hexdigest()
+
+
+def run(cluster: Cluster, lease: Lease, clock: Clock) -> timedelta:
+    vms = list(
+        cluster.vms.select_related("tenant", "cluster", "namespace", "gpu_class", "image").order_by(
+            "check_at"
+        )
+    )
+    if not vms:
+        return WITHOUT_VMS
+    ledgers = _ledgers(cluster, vms)
+    due = _in_turns([vm for vm in vms if vm.check_at <= clock() or vm.ledger_digest != ledgers[vm].digest])
+    try:
+        visitor = _Visitor(cluster, lease, clock)
+        for vm in due[:MOST_VISITS]:
+            visitor.visit(vm, ledgers[vm])
+    except (KubeError, ImproperlyConfigured) as error:
+        # The cause names the API server, and the cluster's own health shows it to hosters.
+        log.debug("Can't read the VMs of %s: %s", cluster, error)
+        cluster.vms.exclude(reason=UNREACHABLE["reason"]).update(**UNREACHABLE)
+        return WHILE_UNREACHABLE
+    return timedelta() if due[MOST_VISITS:] else INTERVAL
+
+
+def _ledgers(cluster: Cluster, vms: list[VM]) -> dict[VM, Ledger]:
+    workloads = {str(each): each for each in Workload.objects.filter(cluster=cluster, kind=names.VM)}
+    held, by_name = GPUDevice.objects.filter(cluster=cluster, type=DeviceType.HELD), defaultdict(list)
+    for hold in held.exclude(for_vm="").select_related("gpu_class"):
+        by_name[hold.for_vm].append(hold)
+    return {vm: Ledger(workloads.get(vm.key), holds.among(vm, by_name[vm.key])) for vm in vms}
+
+
+def _in_turns(vms: list[VM]) -> list[VM]:
+    """One of each tenant's at a time, so that no tenant's many delay another's one."""
+    by_tenant = defaultdict(list)
+    for vm in vms:
+        by_tenant[vm.tenant_id].append(vm)
+    return [vm for turns in zip_longest(*by_tenant.values()) for vm in turns if vm]
+
+
+class _Visitor:
+    def __init__(self, cluster: Cluster, lease: Lease, clock: Clock) -> None:
+        self.cluster, self.lease, self.clock = cluster, lease, clock
+        self.api, self.tag = connection.connect(cluster), Installation.own_tag()
+
+    def visit(self, vm: VM, ledger: Ledger) -> None:
+        try:
+            if vm.deleted_at:
+                self._remove(vm, ledger)
+            else:
+                self._converge(vm, ledger)
+        except (Overtaken, Conflicting):
+            # It changed under us, and the next run sees how.
+            return
+        except KubeError as error:
+            if isinstance(error, Unreachable):
+                raise
+            # Only a deletion or a read gets here, so nothing new is known of its guest.
+            lack = prerequisites.of_rights(self.cluster)
+            self._store(vm, ledger, Status(VMPhase(vm.phase), *(lack or _refused(error))[1:]))
+
+    @cached_property
+    def _lack(self) -> Status | None:
+        if not self.cluster.is_enforced:
+            return Status(VMPhase.WAITING, *NOT_ENFORCED[:2])
+        lack = prerequisites.in_cluster(self.cluster, self.api)
+        return lack and Status(VMPhase.ERROR, lack.reason, lack.message)
+
+    def _objects_of(self, vm: VM) -> Objects:
+        return Objects(vm, self.api, partial(self._before_write, vm))
+
+    def _before_write(self, vm: VM) -> None:
+        self.lease.renew()
+        # If it was deleted by force, nothing would remove an object that is made now.
+        if not VM.objects.filter(pk=vm.pk, revision=vm.revision).exists():
+            raise Overtaken
+
+    def _remove(self, vm: VM, ledger: Ledger) -> None:
+        objects = self._objects_of(vm)
+        self._remember(vm, objects)
+        left = objects.remove() or ["hold"] * any(hold.released_at for hold in ledger.holds)
+        if left:
+            self._store(
+                vm, ledger, Status(VMPhase.DELETING, "Deleting", f"Still to go: its {', '.join(left)}.")
+            )
+        else:
+            removal.forget(vm)
+
+    def _converge(self, vm: VM, ledger: Ledger) -> None:
+        objects = self._objects_of(vm)
+        obstacle = self._write(vm, objects)
+        self._remember(vm, objects)
+        own = [hold for hold in ledger.holds if not hold.released_at]
+        workload = ledger.workload if names.VM in objects.own else None
+        found = status.of(vm, Seen(objects.own.get(DISK), objects.guest, workload, own, obstacle))
+        host, port = objects.address()
+        found = NO_ADDRESS if found == Status(VMPhase.RUNNING) and not host else found
+        self._store(vm, ledger, found, ssh_host=host, ssh_port=port)
+
+    def _write(self, vm: VM, objects: Objects) -> Status | None:
+        """Returns what kept it from being as it should be, if anything did."""
+        try:
+            # First and by itself, so that nothing that is in the way can keep a VM running.
+            objects.stop_if_asked()
+            if {names.VM, names.VMI} & {*objects.strangers}:
+                keeping.give_way(vm)
+            if objects.strangers:
+                return _name_conflict(vm, objects.strangers[0])
+            if self._lack:
+                return self._lack
+            if not vm.namespace.exists:
+                return Status(VMPhase.PROVISIONING, Reason.QUEUED, "Its namespace is about to be created.")
+            keeping.follow(vm)
+            objects.converge(self.tag)
+        except Refusal as refusal:
+            return Status(VMPhase.ERROR, Reason.for_code(refusal.code), refusal.message)
+        except KubeError as error:
+            if isinstance(error, Unreachable | Conflicting):
+                raise
+            return _refused(error)
+        return None
+
+    def _remember(self, vm: VM, objects: Objects) -> None:
+        uids = vm.uids | {kind: live["metadata"]["uid"] for kind, live in objects.own.items()}
+        replaced = [kind for kind, uid in vm.uids.items() if uids[kind] != uid]
+        is_imported = dig(objects.own.get(DISK), "status", "phase") == status.IMPORTED
+        is_imported |= vm.is_imported and DISK not in replaced
+        if (uids, is_imported) == (vm.uids, vm.is_imported):
+            return
+        with transaction.atomic():
+            family.lock(vm.tenant_id)
+            VM.objects.filter(pk=vm.pk).update(uids=uids, is_imported=is_imported)
+            for kind in replaced:
+                if kind != DISK:
+                    events.record(
+                        vm, "Repaired", f"Its {kind} was deleted from the cluster, and is made again."
+                    )
+                elif vm.is_imported:
+                    said = "Its disk was deleted from the cluster, with its data. It gets a new one, from its image."
+                    events.record(vm, "DiskLost", said)
+        vm.uids, vm.is_imported = uids, is_imported
+
+    def _store(self, vm: VM, ledger: Ledger, found: Status, **more: Any) -> None:
+        now = self.clock()
+        since = vm.phase_since if found.phase == vm.phase else now
+        values = {
+            "phase_since": since,
+            "check_at": _next_check(found, since, now),
+            "ledger_digest": ledger.digest,
+        }
+        with transaction.atomic():
+            rows = VM.objects.filter(pk=vm.pk, revision=vm.revision)
+            if rows.update(**found._asdict(), **values, **more) and _is_news(vm, found):
+                is_plain = found.phase in (VMPhase.RUNNING, VMPhase.STOPPED) and found.phase != vm.phase
+                reason = found.phase if is_plain else found.reason
+                events.record(vm, reason, found.message or f"It is {found.phase.lower()}.")
+
+
+def _is_news(vm: VM, found: Status) -> bool:
+    if found.phase in (VMPhase.RUNNING, VMPhase.STOPPED):
+        return found.phase != vm.phase
+    is_trouble = found.phase in (VMPhase.WAITING, VMPhase.ERROR) or found.reason == Reason.RECLAIMED
+    return is_trouble and found.reason != vm.reason
+
+
+def _next_check(found: Status, since: datetime, now: datetime) -> datetime:
+    longest = timedelta(seconds=settings.GPUPLANE_FULL_PASS_SECONDS)
+    if found.phase in UNDER_WAY or found == NO_ADDRESS:
+        return now + min(longest, max(INTERVAL, (now - since) * PAUSE_PER_SECOND_UNDER_WAY))
+    return now + longest
+
+
+def _name_conflict(vm: VM, kind: str) -> Status:
+    name = vm.name if kind == names.VMI else name_of(vm, kind)
+    message = (
+        f"A {kind} named {name} that is not this VM's is in {vm.namespace}. It is left alone. "
+        "Delete that, or delete this VM and create one under another name."
+    )
+    return Status(VMPhase.ERROR, "NameConflict", message)
+
+
+def _refused(error: KubeError) -> Status:
+    said = messages.cleaned(str(error)).rpartition("denied the request: ")[2]
+    # A ResourceQuota's words, and those of gpuplane's own admission.
+    is_of_quota = "exceeded quota" in said or said.startswith("The quota of ")
+    return Status(
+        VMPhase.ERROR, Reason.QUOTA_EXCEEDED if is_of_quota else "Refused", f"The cluster says: {said}"
+    )
