@@ -7,7 +7,7 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
 from clusters import kube, matching, rights
-from clusters.kube import Forbidden, KubeError, Unreachable, connection, resource_of
+from clusters.kube import Conflicting, Forbidden, KubeError, Unreachable, connection, resource_of
 from clusters.kube.resources import NETWORK_POLICIES, RESOURCE_QUOTAS, ROLE_BINDINGS, SERVICE_ACCOUNTS
 from clusters.managed import kubeconfigs, manifests
 from clusters.models import Kubeconfig, Namespace, NamespaceJob
@@ -77,9 +77,9 @@ class _Reconciler:
         if wanted and self.cluster.is_enforced:
             present = {found["metadata"]["name"]: found for found in self.api.list(kube.NAMESPACES)}
             for namespace, objects in wanted.items():
-                _store(namespace, *self._converge(present.get(namespace.name), objects))
+                _store(namespace, *self._converge(namespace, present.get(namespace.name), objects))
 
-    def _converge(self, live: Json | None, objects: list[Json]) -> tuple[str, str]:
+    def _converge(self, namespace: Namespace, live: Json | None, objects: list[Json]) -> tuple[str, str]:
         """Returns the namespace's reason and message."""
         if live is None or "deletionTimestamp" in live["metadata"]:
             return Namespace.QUEUED, "It is about to be created."
@@ -89,6 +89,9 @@ class _Reconciler:
                 self._write(obj)
         except Unreachable:
             raise
+        except Conflicting:
+            # An object changed under us, and the next run sees how.
+            return namespace.reason, namespace.message
         except KubeError as error:
             return "Refused", f"Kubernetes says: {messages.cleaned(str(error))}"
         return "", ""

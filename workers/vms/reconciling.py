@@ -12,7 +12,7 @@ from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.db import transaction
+from django.db import DatabaseError, transaction
 
 from clusters.kube import Conflicting, KubeError, Unreachable, connection
 from clusters.models import Cluster
@@ -20,7 +20,7 @@ from clusters.objects import names
 from clusters.objects.reading import dig, messages
 from core.errors import Refusal
 from core.jobs import Clock
-from core.leases import Lease
+from core.leases import Lease, LeaseLost
 from gpus.domain.phases import DeviceType
 from gpus.domain.reasons import NOT_ENFORCED, Reason
 from gpus.models import GPUDevice, Workload
@@ -44,6 +44,7 @@ UNREACHABLE = {
     "message": "The cluster can't be read now. This is the phase that it last had.",
     "ledger_digest": "",
 }
+UNREADABLE = "Unreadable", "Its objects in the cluster can't be read. The hoster's log says why."
 NO_ADDRESS = Status(
     VMPhase.RUNNING,
     "NoAddress",
@@ -76,11 +77,8 @@ class Ledger:
 
 
 def run(cluster: Cluster, lease: Lease, clock: Clock) -> timedelta:
-    vms = list(
-        cluster.vms.select_related("tenant", "cluster", "namespace", "gpu_class", "image").order_by(
-            "check_at"
-        )
-    )
+    rows = cluster.vms.select_related("tenant", "namespace", "gpu_class", "image").defer("user_data")
+    vms = list(rows.order_by("check_at"))
     if not vms:
         return WITHOUT_VMS
     ledgers = _ledgers(cluster, vms)
@@ -127,12 +125,16 @@ class _Visitor:
         except (Overtaken, Conflicting):
             # It changed under us, and the next run sees how.
             return
+        except (Unreachable, ImproperlyConfigured, LeaseLost, DatabaseError):
+            raise
         except KubeError as error:
-            if isinstance(error, Unreachable):
-                raise
             # Only a deletion or a read gets here, so nothing new is known of its guest.
             lack = prerequisites.of_rights(self.cluster)
             self._store(vm, ledger, Status(VMPhase(vm.phase), *(lack or _refused(error))[1:]))
+        except Exception:
+            # Its tenant can write its objects, and whatever is in them must not stop the other VMs.
+            log.exception("Work on the VM %s in %s failed", vm.key, self.cluster)
+            self._store(vm, ledger, Status(VMPhase(vm.phase), *UNREADABLE))
 
     @cached_property
     def _lack(self) -> Status | None:

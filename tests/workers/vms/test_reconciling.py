@@ -240,6 +240,17 @@ def test_a_node_port_is_reached_at_the_nodes_address_or_the_hosters_name(keeper,
     keeper.until(lambda: fresh(running).ssh_command == f"ssh -p {port} ubuntu@vms.example")
 
 
+def test_a_vm_whose_objects_cannot_be_read_stops_no_other(keeper, caplog):
+    odd = keeper.create("odd", "https://images.example/stalled.img")
+    keeper.until(lambda: fresh(odd).reason == "ImportInProgress")
+    keeper.kube.patch(keeper.get("VirtualMachine", odd), {"spec": {"template": {"metadata": "nonsense"}}})
+
+    other = keeper.create()
+
+    keeper.until(lambda: (fresh(odd).reason, fresh(other).phase) == ("Unreadable", "Running"))
+    assert f"Work on the VM {odd.key}" in caplog.text
+
+
 def test_in_observe_mode_it_can_be_stopped_but_not_started(keeper, running):
     Cluster.objects.update(mode="observe")
 
