@@ -8,10 +8,10 @@ from uuid import UUID
 from django.db import transaction
 from django.db.models import QuerySet
 
-from clusters import kube, pass_state, rights
+from clusters import kube, mirror, pass_state, rights
 from clusters.kube import Conflicting, Kube, KubeError, Unreachable
 from clusters.models import Cluster, Namespace, NamespaceJob
-from clusters.objects import names
+from clusters.objects import facts, names
 from core.compiled_queries import compiled
 from core.errors import Conflict, Invalid
 from tenants import default_cluster, records
@@ -22,10 +22,7 @@ log = logging.getLogger(__name__)
 
 @transaction.atomic
 def assign(tenant: Tenant, cluster: Cluster, name: str, *, actor: str, managed: bool = False) -> Namespace:
-    if name == names.ACCESS_NAMESPACE:
-        raise Invalid("name", f"{name} holds the accounts of every tenant's kubeconfigs.")
-    if name in cluster.all_exempt_namespaces:
-        raise Invalid("name", f"{name} is exempt in {cluster}: its pods could take anyone's GPUs.")
+    refuse_unassignable(cluster, name, managed=managed)
     namespace = Namespace(tenant=tenant, cluster=cluster, name=name)
     records.create(namespace, actor=actor, message=f"Assigned in {cluster}.")
     default_cluster.set_if_missing(tenant, cluster)
@@ -40,14 +37,37 @@ def update(namespace: Namespace, values: dict[str, Any], *, actor: str) -> Names
     if not records.differences(namespace, values, fixed=("tenant", "cluster", "name")):
         return namespace
     managed, cluster = values["managed"], namespace.cluster
-    if managed and (lack := rights.lack_of(rights.MANAGED_NAMESPACES, cluster)):
-        raise Conflict("missing_rights", lack, "managed")
+    if managed:
+        refuse_unassignable(cluster, namespace.name, managed=True)
     records.update(namespace, {"managed": managed}, actor=actor)
     namespace.reason, namespace.message = Namespace.QUEUED if managed else "", ""
     namespace.save(update_fields=["reason", "message"])
     namespace.kubeconfigs.all().delete()
     NamespaceJob.wake(cluster.pk)
     return namespace
+
+
+def refuse_unassignable(cluster: Cluster, name: str, *, managed: bool) -> None:
+    if name == names.ACCESS_NAMESPACE:
+        raise Invalid("name", f"{name} holds the accounts of every tenant's kubeconfigs.")
+    if name in cluster.all_exempt_namespaces:
+        raise Invalid("name", f"{name} is exempt in {cluster}: its pods could take anyone's GPUs.")
+    if not managed:
+        return
+    is_kubevirts = cluster.kubevirt_controller.startswith(f"system:serviceaccount:{name}:")
+    if is_kubevirts or name == "cdi" or name.startswith("kube-"):
+        raise Invalid("name", f"{name} is part of the cluster itself, so it can't be handed to a tenant.")
+    if lack := rights.lack_of(rights.MANAGED_NAMESPACES, cluster):
+        raise Conflict("missing_rights", lack, "managed")
+
+
+def handover_warning(cluster: Cluster, name: str) -> str:
+    """For a managed namespace that is about to be assigned. Empty if the cluster has none of that name."""
+    if all(each.name != name for each in mirror.live(cluster.pk, facts.Namespace)):
+        return ""
+    return (
+        f"{cluster} has a namespace {name} already. The tenant gets all that is in it, Secrets and disks too."
+    )
 
 
 def _tell_managed(namespace: Namespace) -> None:

@@ -67,6 +67,10 @@ class Assignments(Readable, Creatable, Editable):
         "phase": PhaseFilter("exists", choices=[(p, p) for p in ("Ready", "Pending")]),
     }
 
+    def warnings_about(self, created: Namespace) -> list[str]:
+        warning = created.managed and namespaces.handover_warning(created.cluster, created.name)
+        return [warning] if warning else []
+
     @extend_schema(request=KubeconfigRequest, responses=FetchedKubeconfig, parameters=[IDEMPOTENCY_KEY])
     @action(["POST"], detail=True, makes=Kubeconfig)
     def kubeconfig(self, request: Request, id: str) -> Response:

@@ -37,6 +37,7 @@ LONGEST_MESSAGE = 8192
 FIELD_MANAGER = "gpuplane"
 
 MERGE = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
 
 _ERRORS = {403: Forbidden, 404: NotFound, 409: Conflicting, 410: Expired}
@@ -107,7 +108,7 @@ class Kube:
         seen = {"uid": live["metadata"]["uid"]} if live else {"resourceVersion": "1"}
         return self.apply(obj | {"metadata": obj["metadata"] | seen})
 
-    def patch(self, resource: Resource, name: str, namespace: str, patch: Json, how: str = MERGE) -> Json:
+    def patch(self, resource: Resource, name: str, namespace: str, patch: Any, how: str = MERGE) -> Json:
         return self.request("PATCH", resource.path(name, namespace), patch, content_type=how)
 
     def delete(self, resource: Resource, name: str, namespace: str = "", **preconditions: str) -> None:

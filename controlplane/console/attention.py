@@ -21,10 +21,12 @@ from gpus.models import Attachment, ClassStatus, GPUClass, GPUDevice, Node, Quot
 from workers.machines.pools import holdups
 from workers.models import VM, CloudCredential, Machine, MachinePool, Orphan
 from workers.terms import NODE_GONE, MachinePhase, VMPhase
+from workers.vms.timeline import DISK_LOST
 
 LONG_WAIT = timedelta(minutes=5)
 # An import or a boot may well take minutes.
 LONG_FOR_A_VM = timedelta(minutes=30)
+DISK_LOSS_SHOWN_FOR = timedelta(days=7)
 SLOW_IF_LONG = (VMPhase.PROVISIONING, VMPhase.STARTING, VMPhase.STOPPING, VMPhase.DELETING)
 MOST = 4
 MOST_BOOKINGS = 500
@@ -202,6 +204,9 @@ def of_vms(vms: QuerySet[VM]) -> Iterator[Item]:
         yield Item(VM, tone, vm.reason, f"{vm.tenant}/{vm}", vm.message, "Open VM", url_of(vm))
     if len(oldest) > MOST:
         yield Item(VM, "warn", "VMs", "And more", "", "Show all", url(VM))
+    emptied = vms.filter(disk_lost_at__gt=timezone.now() - DISK_LOSS_SHOWN_FOR).select_related("tenant")
+    for vm in emptied.order_by("-disk_lost_at")[:MOST]:
+        yield Item(VM, "bad", "Disk lost", f"{vm.tenant}/{vm}", DISK_LOST, "Open VM", url_of(vm))
 
 
 def _unbilled(devices: QuerySet[GPUDevice], now: datetime) -> Iterator[Item]:

@@ -98,6 +98,8 @@ MENU: dict[str, dict[type[Model], type[Page[Any]]]] = {
     },
     "": {Event: events.Events},
 }
+# What the sections are to a customer.
+MEMBERS_TITLES = {"Fleet": "Hardware", "Work": "VMs and GPUs", "Customers": "Account"}
 # A menu with more lines than this opens one section at a time, so that it fits a laptop's screen.
 MENU_LINES = 14
 REFUSALS = {
@@ -156,9 +158,13 @@ class Console(PageSite):
             name: [self.page_for(model) for model in section if self.may_see(request, model)]
             for name, section in MENU.items()
         }
+        titles = {} if Viewer.of(request).sees_fleet else MEMBERS_TITLES
+        sections = [
+            {"title": titles.get(title, title), "pages": pages} for title, pages in menu.items() if pages
+        ]
         return {
             "viewer": Viewer.of(request),
-            "menu": [{"title": title, "pages": pages} for title, pages in menu.items() if pages],
+            "menu": sections,
             "menu_folds": sum(1 + len(pages) for pages in menu.values() if pages) > MENU_LINES,
             "is_refresh": is_refresh(request),
             "map_url": self.may_see(request, Node, GPUDevice) and reverse("admin:fleet_map"),

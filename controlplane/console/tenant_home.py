@@ -6,7 +6,7 @@ from django.db.models import Model
 from django.http import HttpRequest
 from django.utils import timezone
 
-from controlplane.console import amounts, widgets
+from controlplane.console import amounts, vm_quotes, widgets
 from controlplane.console.page import PageSite
 from controlplane.console.pages.quotas import quotas_of_parents
 from controlplane.console.viewer import Viewer
@@ -73,9 +73,9 @@ def _shortcuts(viewer: Viewer, tenant: Tenant) -> list[tuple[str, str]]:
 def _offers(viewer: Viewer, tenant: Tenant) -> Panel | None:
     if not viewer.has("view", GPUClass):
         return None
-    terms, classes = availability.TenantTerms.of(tenant), GPUClass.objects.offered_to([tenant.pk])
+    terms, classes = availability.TenantTerms.of(tenant), vm_quotes.orderable(viewer)
     statuses = ClassStatus.objects.filter(cluster__in=tenant.namespaces.values("cluster"))
-    startable: dict[GPUClass, int] = dict.fromkeys(classes.filter(deleted_at=None), 0)
+    startable: dict[GPUClass, int] = dict.fromkeys(classes, 0)
     for status in statuses.filter(gpu_class__in=startable).select_related("cluster", "gpu_class"):
         most = min(status.largest_hold, status.gpu_class.max_count or status.largest_hold)
         now = min(most, availability.can_start(status.gpu_class, status, terms))

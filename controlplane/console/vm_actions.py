@@ -14,7 +14,7 @@ from core.errors import Invalid
 from gpus.domain.wording import gpus
 from gpus.models import GPUClass
 from workers.models import VM, SSHKey, VMImage
-from workers.vms import orders, prerequisites, quotes, removal
+from workers.vms import holds, orders, prerequisites, quotes, removal
 
 QUOTE = "quote"
 
@@ -22,6 +22,11 @@ QUOTE = "quote"
 class KeyChoice(forms.ModelMultipleChoiceField):
     def label_from_instance(self, obj: SSHKey) -> str:
         return f"{obj} ({obj.tenant})"
+
+
+class ImageChoice(forms.ModelChoiceField):
+    def label_from_instance(self, obj: VMImage) -> str:
+        return f"{obj} (a disk of {obj.min_disk_gib} to {obj.max_disk_gib} GiB)"
 
 
 class Quoted(Action[VM]):
@@ -62,19 +67,20 @@ class Create(Quoted, Add[VM]):
         own, namespace = super().fields(), fields.NamespaceChoice(self._namespaces(), empty_label=None)
         if len(self._namespaces()[:2]) == 1:
             namespace.widget = forms.HiddenInput()
+        namespace.error_messages["invalid_choice"] = "This form was for another tenant. Open it again."
         own["disk_gib"].required = False
         choice = KeyChoice if self.viewer.sees_fleet else forms.ModelMultipleChoiceField
         return {
             "namespace": namespace,
             "name": own["name"],
             **vm_quotes.gpu_fields(vm_quotes.classes_for(self.viewer)),
-            "image": forms.ModelChoiceField(VMImage.objects.all(), empty_label=None),
+            "image": ImageChoice(VMImage.objects.all(), empty_label=None),
             "disk_gib": own["disk_gib"],
             "ssh_keys": choice(self._keys(), label="SSH keys", widget=forms.CheckboxSelectMultiple),
             "user_data": forms.CharField(
                 required=False,
                 strip=False,
-                widget=fields.SecretArea({"rows": 3, "class": "code", "spellcheck": "false"}),
+                widget=forms.Textarea({"rows": 3, "class": "code", "spellcheck": "false"}),
                 help_text="A #cloud-config or a script for its first boot. It is stored encrypted, and never shown.",
             ),
         }
@@ -145,10 +151,11 @@ class Start(Action[VM]):
 
     def effect(self) -> list[str]:
         vm = self.row
+        has_them = vm.keep_gpus and all(hold.as_plain().is_placed for hold in holds.of(vm))
         where = (
             "on the GPUs that it keeps"
-            if vm.keep_gpus
-            else f"once a node has {gpus(vm.count, vm.gpu_class)} free"
+            if has_them
+            else f"once a node has {gpus(vm.count, vm.gpu_class)} for it"
         )
         return [f"It starts {where}. While it runs: {hourly(quotes.running_cost(vm))}."]
 

@@ -32,17 +32,27 @@ class CDI:
         self.imports: dict[str, float] = {}
 
     def run(self) -> NoReturn:
-        self.controller.follow("DataVolume", lambda disk: self.controller.look_at(key_of(disk)))
+        for kind in ("DataVolume", "PersistentVolumeClaim"):
+            self.controller.follow(kind, lambda known: self.controller.look_at(key_of(known)))
         self.controller.run()
 
     def reconcile(self, namespace: str, name: str) -> None:
         disk = self.kube.get("DataVolume", name, namespace)
         if not disk or is_ending(disk):
             self.delete_volumes(namespace, name)
-        elif disk.get("status", {}).get("phase") != "Succeeded":
+        elif disk.get("status", {}).get("phase") != "Succeeded" or self.has_lost_its_claim(disk):
             if (status := self.status_of(disk)) != disk.get("status"):
                 self.kube.replace(disk | {"status": status}, "status")
             self.controller.look_again((namespace, name), 0.3)
+
+    def has_lost_its_claim(self, disk: Json) -> bool:
+        """It is then imported again."""
+        namespace, name = key_of(disk)
+        if self.kube.get("PersistentVolumeClaim", name, namespace):
+            return False
+        self.imports.pop(disk["metadata"]["uid"], None)
+        self.delete_volumes(namespace, name)
+        return True
 
     def status_of(self, disk: Json) -> Json:
         claim = self.claim_of(disk)

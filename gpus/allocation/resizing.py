@@ -1,4 +1,4 @@
-"""Changing the size of a VM's hold. The GPUs that it goes on needing are never given up on the way.
+"""Changing a VM's hold in place. The GPUs that it goes on needing are never given up on the way.
 
 Shrinking and joining take nothing new, so they need no pass. Growing is an order that is placed with the hold.
 """
@@ -20,6 +20,12 @@ def shrink(edit: ledger.Edit, hold: GPUDevice, count: int, *, actor: str) -> Non
     if hold.attachment:
         raise Conflict("in_use", f"{hold.attachment} still has the GPUs. Try again once it has stopped.")
     _set_count(edit, hold, count, actor)
+
+
+def take_back_release(edit: ledger.Edit, hold: GPUDevice, *, actor: str) -> None:
+    """For a released hold that its workload still has. It has been counted and billed all along."""
+    edit.change(hold, released_at=None, expires_at=None)
+    events.record(hold, "Held", "It is no longer released.", actor=actor)
 
 
 def can_join(hold: GPUDevice, addition: GPUDevice) -> bool:

@@ -105,6 +105,7 @@ class VMSerializer(RowSerializer):
                 "message",
             ),
             *("ssh", "cost_per_hour", "cost_per_hour_stopped", "created_at", "deleted_at"),
+            *("should_run", "disk_lost_at"),
         ]
         extra_kwargs = {name: {"required": False} for name in ("tenant", "cluster", "disk_gib")}
 

@@ -91,13 +91,17 @@ class VM(Identified):
     created_at = models.DateTimeField(auto_now_add=True)
     deleted_at = models.DateTimeField(null=True, editable=False)
 
-    should_run = models.BooleanField(default=True, editable=False)
+    should_run = models.BooleanField(
+        default=True, editable=False, help_text="False from a stop to the next start."
+    )
     # Counts its starts and restarts. A guest from an earlier one is replaced.
     boot = models.PositiveIntegerField(default=1, editable=False)
     # Counts what was asked of it, so that a status never answers an older request.
     revision = models.PositiveIntegerField(default=0, editable=False)
     # Its hold has been ordered, so if that is missing, someone has released it.
     has_ordered = models.BooleanField(default=False, editable=False)
+    # When a hold of its own expires that stops its workload. The hold may be gone before that is noticed.
+    stops_at = models.DateTimeField(null=True, editable=False)
 
     phase = models.CharField(max_length=12, choices=VMPhase, default=VMPhase.PROVISIONING, editable=False)
     reason = models.CharField(max_length=40, blank=True, editable=False)
@@ -106,6 +110,13 @@ class VM(Identified):
     ssh_host = models.CharField(max_length=253, blank=True, editable=False)
     ssh_port = models.PositiveIntegerField(null=True, editable=False)
     is_imported = models.BooleanField(default=False, editable=False)
+    disk_lost_at = models.DateTimeField(
+        null=True,
+        editable=False,
+        help_text="When its disk was last deleted from the cluster, and made again.",
+    )
+    # Of its VirtualMachine, as it was last written. Another means that someone has edited that.
+    applied_generation = models.BigIntegerField(default=0, editable=False)
     # By kind, the UIDs of its objects in the cluster.
     uids = models.JSONField(default=dict, editable=False)
     # The cluster is asked about it then, or as soon as the ledger says something other than `ledger_digest`.

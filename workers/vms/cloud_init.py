@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from email.mime.multipart import MIMEMultipart
 from email.mime.text import MIMEText
+from typing import Any
 
 import yaml
 
@@ -24,6 +25,16 @@ SUBTYPES = {
 ADD_TO_THEIRS = "list(append)+dict(no_replace,recurse_list)+str()"
 
 
+class _Loader(yaml.SafeLoader):
+    """Refuses the tags that cloud-init does, without building what anchors can make huge."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        node = super().compose_node(parent, index)
+        if node and not node.tag.startswith("tag:yaml.org,"):
+            raise yaml.MarkedYAMLError(problem_mark=node.start_mark)
+        return node
+
+
 def cleaned(user_data: str) -> str:
     """As Linux needs it, from wherever it was saved. It may hold secrets, so no refusal quotes it."""
     text = user_data.removeprefix("\ufeff").replace("\r\n", "\n")
@@ -38,8 +49,12 @@ def cleaned(user_data: str) -> str:
 
 
 def combined(user: str, public_keys: Iterable[str], user_data: str) -> str:
-    ours = {"user": {"name": user}, "users": ["default"], "ssh_authorized_keys": list(public_keys)}
-    ours |= {"disable_root": False} if user == "root" else {}  # type: ignore[dict-item]
+    ours: dict[str, Any] = {
+        "user": {"name": user},
+        "users": ["default"],
+        "ssh_authorized_keys": list(public_keys),
+    }
+    ours |= {"disable_root": False} if user == "root" else {}
     # A fixed boundary keeps the Secret the same from one look to the next. Base64 can't hold it.
     whole = MIMEMultipart(boundary="gpuplane-part")
     if user_data:
@@ -68,7 +83,7 @@ def _subtype(text: str) -> str:
 def _check_config(text: str, blank_lines: int) -> None:
     """cloud-init would skip a part that it can't read, and say so only inside the guest."""
     try:
-        root = yaml.compose(text, yaml.SafeLoader)
+        root = yaml.compose(text, _Loader)
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1 + blank_lines}" if mark else ""

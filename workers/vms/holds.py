@@ -68,7 +68,11 @@ def fit(vm: VM, *, actor: str) -> None:
 
 
 def keep_running(vm: VM, *, actor: str) -> None:
-    """GPUs that it has on demand become its hold, where they are."""
+    """The GPUs that it runs on become its hold, where they are. They may be on demand, or a hold that is released."""
+    with ledger.editing(vm.cluster_id) as edit:
+        in_use = GPUDevice.objects.filter(cluster=vm.cluster_id, for_vm=vm.key, attachment__isnull=False)
+        for hold in among(vm, in_use.exclude(pk__in=devices.live_holds())):
+            resizing.take_back_release(edit, hold, actor=actor)
     for device in on_demand(vm).exclude(phase=Phase.PENDING):
         devices.hold(device, actor=actor, name=_unused_name(vm))
 

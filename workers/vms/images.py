@@ -21,8 +21,9 @@ def create(*, actor: str, **values: Any) -> VMImage:
 
 @transaction.atomic
 def update(image: VMImage, values: dict[str, Any], *, actor: str) -> VMImage:
-    """A new URL reaches the VMs whose disk isn't imported yet. The others keep their disks."""
+    """A new URL or user reaches the VMs whose disk isn't imported yet. The others keep their disks."""
     _check_sizes(records.update(image, values, actor=actor, fixed=["name"]))
+    image.vms.filter(is_imported=False).update(ssh_user=image.user)
     return image
 
 

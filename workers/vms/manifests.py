@@ -60,7 +60,7 @@ def virtual_machine(vm: VM, tag: str, *, runs: bool) -> Json:
         "cpu": {"cores": vm.cores},
         "memory": {"guest": _canonical(vm.memory_mib, "Mi", "Gi", 1024)},
         "resources": {"requests": {"cpu": _canonical(vm.cpu_millis, "m", "", 1000)}},
-        "firmware": {"uuid": str(vm.pk)},
+        "firmware": {"uuid": str(vm.pk), "serial": str(vm.pk)},
         "devices": {
             "disks": [{"name": name, "disk": {"bus": "virtio"}} for name in ("root", "cloud-init")],
             "interfaces": [{"name": "default", "masquerade": {}, "macAddress": mac_address}],

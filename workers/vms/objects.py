@@ -6,6 +6,7 @@ from django.core.exceptions import ValidationError
 
 from clusters import kube, matching, validation
 from clusters.kube import Kube
+from clusters.kube.adapter import JSON_PATCH
 from clusters.models import ServiceType
 from clusters.objects import Json, names
 from clusters.objects.reading import dig
@@ -22,6 +23,8 @@ class Objects:
         # By kind. An object that is there under one of its names, and isn't its own, is a stranger's.
         self.own: dict[str, Json] = {}
         self.strangers: list[str] = []
+        # Of its VirtualMachine, when that was last as it should be.
+        self.generation = vm.applied_generation
         for kind, resource in RESOURCES.items():
             live = self._find(resource, manifests.name_of(vm, kind))
             if live and manifests.belongs_to(vm, live):
@@ -36,8 +39,7 @@ class Objects:
         vm = self.vm
         self._keep_disk(manifests.disk(vm, tag))
         self._keep(manifests.secret(vm, tag))
-        had = dig(self.own.get(SERVICE), "spec", "type")
-        self._keep_service(manifests.service(vm, tag, vm.cluster.ssh_service_type or had or "ClusterIP"))
+        self._keep_service(manifests.service(vm, tag, self._service_type()))
         self._keep_machine(manifests.virtual_machine(vm, tag, runs=vm.should_run and self._may_start()))
         if self.guest and vm.should_run and not status.is_of_this_boot(vm, self.guest):
             self._delete(kube.VMIS, self.guest)
@@ -75,6 +77,12 @@ class Objects:
         by_type = {each.get("type"): each.get("address") for each in reversed(listed)}
         return _if_host(by_type.get("ExternalIP") or by_type.get("InternalIP"))
 
+    def _service_type(self) -> str:
+        """Once it has an address, a change to its cluster's setting would take that away."""
+        if self.vm.ssh_host:
+            return ServiceType.LOAD_BALANCER if self.vm.ssh_port == names.SSH_PORT else ServiceType.NODE_PORT
+        return self.vm.cluster.ssh_service_type or dig(self.own.get(SERVICE), "spec", "type") or "ClusterIP"
+
     def _is_set_to_run(self) -> bool:
         return names.VM in self.own and dig(self.own[names.VM], "spec", "runStrategy") != "Halted"
 
@@ -98,19 +106,33 @@ class Objects:
         return not (self.vm.is_imported or dig(self.own[DISK], "status", "phase") == status.IMPORTED)
 
     def _keep_service(self, wanted: Json) -> None:
-        ports = wanted["spec"]["ports"]
-        if SERVICE in self.own and not matching.is_within(ports, self.own[SERVICE]["spec"].get("ports")):
+        own = {field: wanted["spec"][field] for field in ("ports", "selector")}
+        live = dig(self.own.get(SERVICE), "spec")
+        if live and not (matching.is_within(own, live) and live["selector"] == own["selector"]):
             # An apply would add our port beside an edited one of the same name, which is refused.
-            self._patch(SERVICE, {"spec": {"ports": ports}})
+            self._set(SERVICE, {f"/spec/{field}": value for field, value in own.items()})
         self._keep(wanted)
 
     def _keep_machine(self, wanted: Json) -> None:
-        path = "spec", "template", "metadata", "annotations"
-        found = dig(self.own.get(names.VM), *path) or {}
-        if added := {names.SPOT, names.DEVICES} & (found.keys() - dig(wanted, *path).keys()):
-            # An apply would leave what someone else has added, and these change its GPUs and its price.
-            self._patch(names.VM, {"spec": {"template": {"metadata": {"annotations": dict.fromkeys(added)}}}})
+        if (live := self.own.get(names.VM)) and not status.is_ending(live):
+            self._undo_additions(wanted["spec"]["template"], live)
         self._keep(wanted)
+        self.generation = self.own[names.VM]["metadata"]["generation"]
+
+    def _undo_additions(self, template: Json, live: Json) -> None:
+        """An apply would leave what someone else has added. Annotations stay, unless they change its GPUs."""
+        own, found = template["metadata"], dig(live, "spec", "template", "metadata", "annotations") or {}
+        kept = {key: value for key, value in found.items() if key not in (names.SPOT, names.DEVICES)}
+        annotations = kept | own["annotations"]
+        if live["metadata"]["generation"] == self.generation and found.keys() <= annotations.keys():
+            return
+        self._set(names.VM, {"/spec/template": template | {"metadata": own | {"annotations": annotations}}})
+        was_edited = dig(self.own[names.VM], "spec", "template", "spec") != dig(
+            live, "spec", "template", "spec"
+        )
+        if was_edited and self.guest and dig(self.guest, "status", "phase") != "Running":
+            # It may have been made from the edited template, and wait for ever.
+            self._delete(kube.VMIS, self.guest)
 
     def _keep(self, wanted: Json) -> None:
         live = self.own.get(wanted["kind"])
@@ -124,6 +146,16 @@ class Objects:
         # A UID can't change, so the patch fails on a successor of the same name.
         patch = patch | {"metadata": patch.get("metadata", {}) | {"uid": meta["uid"]}}
         self.own[kind] = self.api.patch(RESOURCES[kind], meta["name"], self.namespace, patch)
+
+    def _set(self, kind: str, values: Json) -> None:
+        """Each path gets exactly its value, without what others have added inside it."""
+        meta = self.own[kind]["metadata"]
+        steps = [
+            {"op": "add", "path": path, "value": value}
+            for path, value in (values | {"/metadata/uid": meta["uid"]}).items()
+        ]
+        self._before_write()
+        self.own[kind] = self.api.patch(RESOURCES[kind], meta["name"], self.namespace, steps, JSON_PATCH)
 
     def _delete(self, resource: kube.Resource, live: Json) -> None:
         if not status.is_ending(live):

@@ -62,6 +62,10 @@ def create(
     vm.user_data = Sealed.of(user_data) if user_data else None
     vm.reason, vm.message = REQUESTED, "Its disk is about to be made."
     family.lock(vm.tenant_id)
+    if namespace.vms.filter(name=vm.name).exclude(deleted_at=None).exists():
+        raise Conflict(
+            "name_taken", f"A VM named {vm} is still being deleted. Try again once it has gone.", "name"
+        )
     records.create(vm, actor=actor, message=f"Created with {gpus(vm.count, vm.gpu_class)}, from {image}.")
     take_gpus(vm, actor=actor)
     return _hand_over(vm)

@@ -1,11 +1,12 @@
 """What a VM costs, and whether it would start now."""
 
+from collections.abc import Iterable
 from decimal import Decimal
 
 from gpus.domain.reasons import Reason, Wait
 from gpus.domain.wording import gpus
 from gpus.inventory import availability
-from gpus.models import ClassStatus
+from gpus.models import ClassStatus, GPUDevice, Node
 from workers.models import VM
 
 
@@ -34,3 +35,11 @@ def outlook(vm: VM) -> Wait | None:
     if status.filter(spot_max_per_node__gte=vm.count).exists():
         return None
     return Wait(Reason.NO_CAPACITY, f"No node has {gpus(vm.count, vm.gpu_class)} free for spot work now.")
+
+
+def outlook_beside(vm: VM, own: Iterable[GPUDevice]) -> Wait | None:
+    """As `outlook`, for a VM that has these holds already."""
+    placed = [hold for hold in own if hold.gpu_class_id == vm.gpu_class_id and hold.as_plain().is_placed]
+    tallies = Node.objects.filter(cluster=vm.cluster, name__in={hold.node for hold in placed})
+    beside = max((node.gpus.get(vm.gpu_class.name, {}).get("free", 0) for node in tallies), default=0)
+    return None if sum(hold.count for hold in placed) + beside >= vm.count else outlook(vm)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property, partial
 from itertools import zip_longest
+from operator import attrgetter
 from typing import Any
 
 from django.conf import settings
@@ -24,10 +25,10 @@ from core.leases import Lease, LeaseLost
 from gpus.domain.phases import DeviceType
 from gpus.domain.reasons import NOT_ENFORCED, Reason
 from gpus.models import GPUDevice, Workload
-from tenants import events, family
+from tenants import family
 from workers.models import VM, Installation
 from workers.terms import VMPhase
-from workers.vms import holds, keeping, prerequisites, removal, status
+from workers.vms import holds, keeping, prerequisites, removal, status, timeline
 from workers.vms.manifests import DISK, name_of
 from workers.vms.objects import Objects
 from workers.vms.status import Seen, Status
@@ -50,6 +51,10 @@ NO_ADDRESS = Status(
     "NoAddress",
     "It runs, and its SSH address isn't there yet. If this lasts, tell your hoster.",
 )
+_WATCHED_OF_A_HOLD = attrgetter(
+    *("pk", "count", "phase", "message", "attachment_id", "reclaiming_since"),
+    *("released_at", "expires_at", "on_expiry"),
+)
 
 
 class Overtaken(Exception):
@@ -67,10 +72,7 @@ class Ledger:
     @property
     def digest(self) -> str:
         row = self.workload
-        of_holds = [
-            (h.pk, h.count, h.phase, h.message, h.attachment_id, h.released_at, h.reclaiming_since)
-            for h in self.holds
-        ]
+        of_holds = list(map(_WATCHED_OF_A_HOLD, self.holds))
         return hashlib.sha256(
             repr((row and (row.phase, row.reason, row.message), of_holds)).encode()
         ).hexdigest()
@@ -172,7 +174,7 @@ class _Visitor:
         found = status.of(vm, Seen(objects.own.get(DISK), objects.guest, workload, own, obstacle))
         host, port = objects.address()
         found = NO_ADDRESS if found == Status(VMPhase.RUNNING) and not host else found
-        self._store(vm, ledger, found, ssh_host=host, ssh_port=port)
+        self._store(vm, ledger, found, ssh_host=host, ssh_port=port, applied_generation=objects.generation)
 
     def _write(self, vm: VM, objects: Objects) -> Status | None:
         """Returns what kept it from being as it should be, if anything did."""
@@ -208,13 +210,7 @@ class _Visitor:
             family.lock(vm.tenant_id)
             VM.objects.filter(pk=vm.pk).update(uids=uids, is_imported=is_imported)
             for kind in replaced:
-                if kind != DISK:
-                    events.record(
-                        vm, "Repaired", f"Its {kind} was deleted from the cluster, and is made again."
-                    )
-                elif vm.is_imported:
-                    said = "Its disk was deleted from the cluster, with its data. It gets a new one, from its image."
-                    events.record(vm, "DiskLost", said)
+                timeline.tell_replaced(vm, kind)
         vm.uids, vm.is_imported = uids, is_imported
 
     def _store(self, vm: VM, ledger: Ledger, found: Status, **more: Any) -> None:
@@ -227,17 +223,9 @@ class _Visitor:
         }
         with transaction.atomic():
             rows = VM.objects.filter(pk=vm.pk, revision=vm.revision)
-            if rows.update(**found._asdict(), **values, **more) and _is_news(vm, found):
-                is_plain = found.phase in (VMPhase.RUNNING, VMPhase.STOPPED) and found.phase != vm.phase
-                reason = found.phase if is_plain else found.reason
-                events.record(vm, reason, found.message or f"It is {found.phase.lower()}.")
-
-
-def _is_news(vm: VM, found: Status) -> bool:
-    if found.phase in (VMPhase.RUNNING, VMPhase.STOPPED):
-        return found.phase != vm.phase
-    is_trouble = found.phase in (VMPhase.WAITING, VMPhase.ERROR) or found.reason == Reason.RECLAIMED
-    return is_trouble and found.reason != vm.reason
+            if rows.update(**found._asdict(), **values, **more):
+                timeline.tell_address(vm, more.get("ssh_host", ""), more.get("ssh_port"))
+                timeline.tell_status(vm, found)
 
 
 def _next_check(found: Status, since: datetime, now: datetime) -> datetime:

@@ -18,7 +18,7 @@ from workers.models import SSHKey
 LONGEST, LONGEST_COMMENT, MOST_PER_TENANT, LEAST_RSA_BITS = 8192, 100, 200, 2048
 _TYPE = re.compile(r"ssh-(ed25519|rsa)|ecdsa-sha2-nistp\d+|sk-(ssh-ed25519|ecdsa-sha2-nistp256)@openssh\.com")
 # The second and third are PuTTY's file, and the body of OpenSSH's without its first line.
-_PRIVATE = re.compile(r"PRIVATE\s+KEY|PuTTY-User-Key-File|b3BlbnNzaC1rZXktdjE", re.IGNORECASE)
+_PRIVATE = re.compile(r"PRIVATE\s+KEY\s*-|PuTTY-User-Key-File|b3BlbnNzaC1rZXktdjE")
 
 
 def looks_private(text: str) -> bool:

@@ -12,6 +12,7 @@ from gpus.domain.phases import Phase, WorkloadPhase
 from gpus.domain.reasons import Reason
 from gpus.domain.wording import gpus
 from gpus.models import GPUDevice, Workload
+from gpus.planner.reporting.workload_states import BILLED
 from workers.models import VM
 from workers.terms import VMPhase
 from workers.vms.manifests import BOOT
@@ -54,14 +55,16 @@ def of(vm: VM, seen: Seen) -> Status:
         return seen.obstacle._replace(phase=VMPhase.STOPPED) if is_at_rest else seen.obstacle
     of_disk = _of_disk(seen.disk)
     if of_disk and of_disk.phase == VMPhase.ERROR:
-        billed = " Its GPUs are held, and billed, meanwhile." * any(map(_is_placed, seen.holds))
-        return of_disk._replace(message=of_disk.message + billed)
+        return _billed(of_disk, seen, " To end that, delete it or stop keeping its GPUs.")
     of_holds = _of_holds(seen.holds)
+    if not vm.should_run and of_disk:
+        return of_disk._replace(message=f"{of_disk.message} It then stays stopped.")
     if not vm.should_run:
-        return of_disk or Status(VMPhase.STOPPED, *(of_holds[1:] if of_holds else ()))
+        return Status(VMPhase.STOPPED, *(of_holds[1:] if of_holds else ()))
     if of_holds and of_holds.reason not in _PASSING:
         return of_holds
-    return of_disk or _of_start(seen)
+    found = of_disk or _of_start(seen)
+    return _billed(found, seen) if found.phase in (VMPhase.WAITING, VMPhase.ERROR) else found
 
 
 def is_of_this_boot(vm: VM, guest: Json) -> bool:
@@ -70,6 +73,12 @@ def is_of_this_boot(vm: VM, guest: Json) -> bool:
 
 def is_ending(live: Json) -> bool:
     return "deletionTimestamp" in live["metadata"]
+
+
+def _billed(found: Status, seen: Seen, advice: str = "") -> Status:
+    if BILLED in found.message or not any(map(_is_placed, seen.holds)):
+        return found
+    return found._replace(message=f"{found.message} {BILLED}{advice}")
 
 
 def _of_running(vm: VM, seen: Seen) -> Status | None:
@@ -82,7 +91,7 @@ def _of_running(vm: VM, seen: Seen) -> Status | None:
     if is_going or (workload and workload.reason in (Reason.RECLAIMED, Reason.HOLD_ENDING)):
         return _of_ending(workload, "Its guest was told to shut down. It starts again when it has its GPUs.")
     if workload and workload.reason in _OF_A_LOST_NODE:
-        return Status(VMPhase.ERROR, workload.reason, workload.message)
+        return Status(VMPhase.ERROR, workload.reason, f"{workload.message} To end it, restart it.")
     if (paused := condition(guest, "Paused")).get("status") == "True":
         return _quoting("KubeVirt", VMPhase.ERROR, paused, "Paused")
     return Status(VMPhase.RUNNING, *(seen.obstacle[1:] if seen.obstacle else ()))
@@ -108,7 +117,11 @@ def _of_disk(disk: Json | None) -> Status | None:
             return Status(
                 VMPhase.ERROR, "ImageNotFound", f"Its image isn't at its URL. Tell your hoster. {said}"
             )
-        return Status(VMPhase.ERROR, "ImportFailed", f"Its image couldn't be copied to its disk. {said}")
+        return Status(
+            VMPhase.ERROR,
+            "ImportFailed",
+            f"Its image couldn't be copied to its disk. Tell your hoster. {said}",
+        )
     if bound.get("status") != "True" and str(bound.get("reason")).startswith("Err"):
         return _quoting("CDI", VMPhase.ERROR, bound, "DiskRefused")
     if phase in AWAITING_A_GUEST:
@@ -124,7 +137,9 @@ def _of_holds(holds: Sequence[GPUDevice]) -> Status | None:
         return None
     message = waiting.message
     if had := [gpus(hold.count, hold.gpu_class) for hold in holds if _is_placed(hold)]:
-        message = f"Its new size waits, and until then it keeps its {' and '.join(had)}. {message}"
+        message = (
+            f"Its new size waits, and until then it keeps and pays for its {' and '.join(had)}. {message}"
+        )
     return Status(VMPhase.WAITING, waiting.reason, message)
 
 

@@ -1,12 +1,14 @@
 """Which tenant each namespace belongs to."""
 
+from typing import Any
+
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.utils.http import content_disposition_header
 
 from clusters import namespaces
 from clusters.managed import kubeconfigs
-from clusters.models import Kubeconfig, Namespace
+from clusters.models import Cluster, Kubeconfig, Namespace
 from controlplane.console import fields, widgets
 from controlplane.console.actions import Action, Add, Delete, Values
 from controlplane.console.columns import (
@@ -28,6 +30,15 @@ from gpus.domain.reasons import NOT_ENFORCED
 HOUR = 3600
 
 
+def confirm_handover(action: Action[Any], cluster: Cluster, name: str) -> None:
+    """What would be refused is refused first, so that nobody agrees in vain."""
+    namespaces.refuse_unassignable(cluster, name, managed=True)
+    if not cluster.namespaces.filter(name=name).exists() and (
+        said := namespaces.handover_warning(cluster, name)
+    ):
+        action.confirm(said)
+
+
 class Assign(Add[Namespace]):
     label, done = "Assign a namespace", "Assigned."
     asks = ("tenant", "cluster", "name", "managed")
@@ -38,6 +49,8 @@ class Assign(Add[Namespace]):
         ]
 
     def perform(self, values: Values) -> Namespace:
+        if values["managed"]:
+            confirm_handover(self, values["cluster"], values["name"])
         return namespaces.assign(actor=self.actor, **values)
 
 
@@ -52,6 +65,7 @@ class Manage(Action[Namespace]):
     def effect(self) -> list[str]:
         return [
             "A managed namespace refuses new privileged pods, and connections from other tenants' namespaces.",
+            "Its tenant can fetch a kubeconfig, which reaches all that is in it already.",
             "Ending that ends its kubeconfigs, and takes gpuplane's policies away. Its Pod Security level stays.",
         ]
 
@@ -71,7 +85,7 @@ class FetchKubeconfig(Action[Namespace]):
 
     def effect(self) -> list[str]:
         return [
-            f"It can do anything inside {self.row}, and nothing outside. It isn't stored, so keep the file safe.",
+            f"It runs workloads in {self.row}, and nothing outside. Keep the file safe: it isn't stored.",
             "It ends sooner if it is revoked, or if you lose your access.",
         ]
 
@@ -89,7 +103,9 @@ class FetchKubeconfig(Action[Namespace]):
 
 class Unassign(Delete[Namespace]):
     label, done = "Unassign", "Unassigned."
-    consequence = "The namespace itself stays. New GPU pods there go to the default tenant, or are refused."
+    consequence = (
+        "It stays, with all that is in it. New GPU pods there go to the default tenant, or are refused."
+    )
 
     def effect(self) -> list[str]:
         stranded = [device.name for device in stranded_holds.if_unassigned(self.row)]

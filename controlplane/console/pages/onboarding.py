@@ -3,12 +3,12 @@
 from django.db import transaction
 from django.http import HttpResponseBase
 
-from clusters import mirror, namespaces
+from clusters import namespaces
 from clusters.models import Cluster, Namespace
-from clusters.objects import facts
 from controlplane.console import fields
 from controlplane.console.actions import Add, Values
 from controlplane.console.pages.members import email_field, show_invitation
+from controlplane.console.pages.namespaces import confirm_handover
 from controlplane.console.widgets import url_of
 from core.errors import Invalid
 from gpus.allocation import quotas
@@ -65,7 +65,5 @@ class AddTenant(Add[Tenant]):
         name, cluster = values["name"], values["default_cluster"]
         if cluster is None:
             raise Invalid("default_cluster", "Choose the cluster of its namespace, or untick the namespace.")
-        is_there = any(each.name == name for each in mirror.live(cluster.pk, facts.Namespace))
-        if is_there and not cluster.namespaces.filter(name=name).exists():
-            self.confirm(f"{cluster} has a namespace {name} already. The tenant gets all that is in it.")
+        confirm_handover(self, cluster, name)
         return cluster

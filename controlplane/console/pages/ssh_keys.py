@@ -31,6 +31,8 @@ class AddKey(Add[SSHKey]):
     def fields(self) -> fields.Fields:
         found = super().fields()
         found["public_key"].widget = PublicKeyArea({"rows": 4, "class": "code", "spellcheck": "false"})
+        if not self.viewer.sees_fleet:
+            found["tenant"].widget = forms.HiddenInput()
         return found
 
     def perform(self, values: Values) -> SSHKey:

@@ -118,7 +118,7 @@ def _with_status(status: str) -> Q:
 
 class Tenants(Page[Tenant]):
     icon = "tenant"
-    about = "Your customers. A parent's quota, entitlement and suspension cover its children."
+    about = "A tenant is one customer. A parent's quota, entitlement and suspension cover its children."
     tenant_field = "pk"
     related = ("parent", "default_cluster")
     columns = (

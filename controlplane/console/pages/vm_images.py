@@ -28,7 +28,7 @@ class EditImage(Edit[VMImage]):
 
     def effect(self) -> list[str]:
         return [
-            "A new URL reaches new VMs, and those whose import hasn't finished. No finished disk changes."
+            "A new URL or user reaches new VMs, and those whose import hasn't finished. No finished disk changes."
         ]
 
     def perform(self, values: Values) -> VMImage:

@@ -1,7 +1,8 @@
 from django.db.models import QuerySet
 from django.http import HttpRequest
+from django.utils import timezone
 
-from controlplane.console import vm_actions, vm_quotes, widgets
+from controlplane.console import attention, vm_actions, vm_quotes, widgets
 from controlplane.console.columns import (
     BY_CLASS,
     BY_CLUSTER,
@@ -22,7 +23,7 @@ from controlplane.console.widgets import Panel
 from gpus.models import GPUDevice
 from workers.models import VM
 from workers.terms import VMPhase
-from workers.vms import holds, quotes
+from workers.vms import holds, quotes, timeline
 
 STEPS = {
     VMPhase.PROVISIONING: "Disk",
@@ -97,6 +98,8 @@ class VMs(Page[VM]):
             said.append(_progress(row))
         if row.reason:
             said.append(widgets.notice(f"{row.reason}.", row.message, TONES.get(VMPhase(row.phase), "info")))
+        if row.disk_lost_at and timezone.now() - row.disk_lost_at < attention.DISK_LOSS_SHOWN_FOR:
+            said.append(widgets.notice(f"{widgets.stamp(row.disk_lost_at)} UTC:", timeline.DISK_LOST, "bad"))
         if row.ssh_command and not row.deleted_at:
             title = "Log in" if row.phase == VMPhase.RUNNING else "Log in, once it runs"
             said.append(widgets.part("command", title=title, command=row.ssh_command))
@@ -106,6 +109,7 @@ class VMs(Page[VM]):
         page = self.admin_site.page_for(GPUDevice)
         if not page.has_view_permission(request):
             return []
-        ids = [device.pk for device in (*holds.of(row), *holds.on_demand(row))]
+        held = holds.among(row, GPUDevice.objects.filter(cluster=row.cluster_id, for_vm=row.key))
+        ids = [device.pk for device in (*held, *holds.on_demand(row))]
         own: QuerySet[GPUDevice] = page.get_queryset(request).filter(pk__in=ids)
         return [Panel("Its GPUs", page.table(request, list(own), ["tenant"]))]

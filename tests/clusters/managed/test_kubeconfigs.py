@@ -90,3 +90,14 @@ def test_a_cluster_of_an_earlier_release_is_told_to_renew_and_no_tenant_gets_the
         )
         assert refusal(hoster.post("namespaces", tenant="acme", name="gpuplane-access"))[2] == "name"
     hoster.create("namespaces", tenant="acme", name="lab")
+
+
+@pytest.mark.parametrize("name", ["kubevirt", "cdi", "kube-public"])
+def test_a_namespace_of_the_cluster_itself_cannot_be_managed(name, acme, hoster):
+    assert "part of the cluster itself" in detail(
+        hoster.post("namespaces", tenant="acme", name=name, managed=True)
+    )
+
+    made = hoster.create("namespaces", tenant="acme", name=name)
+
+    assert hoster.patch(f"namespaces/{made['id']}", managed=True).status_code == 400

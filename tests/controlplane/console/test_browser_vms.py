@@ -52,7 +52,7 @@ def test_an_invited_customer_gets_a_vm_that_keeps_its_gpus(demo, tmp_path):
         wait_for(lambda: demo.api.get("gpu-classes/rtx")["availability"][0]["free"] == 4)
         follow(page, "Create a VM")
         page.get_by_label("Name", exact=True).fill("desk")
-        page.get_by_label("GPU class").select_option("rtx")
+        page.get_by_label("GPU class").select_option("rtx (RTX)")
         page.get_by_label("GPUs", exact=True).fill("2")
         for said in ("2 rtx GPUs, 8 vCPU, 62.25 GiB of memory", "1.50 USD an hour", "It would start now"):
             expect(page.locator(".quote")).to_contain_text(said)

@@ -5,6 +5,7 @@ import re
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from django.utils import timezone
 
 from clusters.models import Cluster, Namespace
 from controlplane.console.widgets import url, url_of
@@ -12,8 +13,8 @@ from controlplane.sandbox import manifests
 from gpus.models import GPUClass, Quota
 from tenants.models import Member, Tenant
 from tests import factories
-from tests.api import changing_nothing
-from tests.controlplane.console import one_of_everything, signed_in, text_of
+from tests.api import changing_nothing, client_of
+from tests.controlplane.console import one_of_everything, signed_in, tally, text_of
 from tests.controlplane.console.forms import agree, submit, words_of
 from workers.models import VM, SSHKey
 
@@ -39,7 +40,7 @@ def owner(rows):
             "62.25 GiB of memory While it runs 3.00 USD an hour While it is stopped 3.00 USD an hour It would start",
         ),
         (3, "on-demand", "4.50 USD an hour While it is stopped 0.00 USD an hour It would wait"),
-        (5, "kept", "acme can have 4 guest GPUs more now"),
+        (5, "kept", "The quota of acme for all classes is 5 GPUs"),
         (1, "spot", "has no spot price"),
         ("many", "kept", "Fill in the GPUs"),
     ],
@@ -54,9 +55,28 @@ def test_the_form_quotes_the_size_both_prices_and_whether_it_would_start(count, 
         "terms": terms,
     }
 
-    quote = text_of(owner, url(VM, "add"), quote="", **asked)
+    with changing_nothing():
+        quote = text_of(owner, url(VM, "add"), quote="", **asked)
 
     assert said in " ".join(re.sub("<[^>]*>", " ", quote).split())
+
+
+@pytest.mark.parametrize(
+    ("count", "said"), [(3, "There is room"), (4, "It would wait"), (6, "The quota of acme")]
+)
+def test_a_resize_is_quoted_with_the_gpus_that_the_vm_holds(count, said, owner, rows):
+    vm = rows[VM]
+    Quota.objects.update(limit=6, gpu_class=None)
+    where = {"tenant": vm.tenant, "cluster": vm.cluster, "gpu_class": vm.gpu_class}
+    factories.NodeFactory(cluster=vm.cluster, name="home", gpus={"guest": tally(held_idle=1, free=2)})
+    factories.DeviceFactory(**where, name=vm.stem, for_vm=vm.key, bound=True, node="home")
+
+    with changing_nothing():
+        quote = text_of(
+            owner, url_of(vm, "resize"), quote="", gpu_class=vm.gpu_class_id, count=count, terms="kept"
+        )
+
+    assert said in quote
 
 
 def test_a_quote_tells_nothing_of_another_tenant(owner, rows):
@@ -66,14 +86,12 @@ def test_a_quote_tells_nothing_of_another_tenant(owner, rows):
     assert "Fill in the GPUs" in text_of(owner, url(VM, "add"), quote="", **asked)
 
 
-def test_a_private_key_and_user_data_do_not_come_back_with_a_refused_form(owner):
+def test_a_private_key_does_not_come_back_with_a_refused_form(owner):
     private = Ed25519PrivateKey.generate().private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
     with changing_nothing():
         for name in ("laptop", "Bad Name"):
             refused = submit(owner, url(SSHKey, "add"), name=name, public_key=private.decode())
             assert refused.context["form"].errors and private.decode().splitlines()[2] not in refused.text
-        refused = submit(owner, url(VM, "add"), name="more", user_data="password: s3cret")
-        assert "cloud-init would ignore this" in refused.text and "s3cret" not in refused.text
 
 
 def test_staff_cannot_put_one_tenants_key_in_anothers_vm(operator, rows):
@@ -95,7 +113,9 @@ def test_deleting_says_what_goes_and_what_a_key_still_opens(owner, rows):
 
 def test_a_members_home_has_what_runs_waits_and_costs_and_what_is_on_offer(owner, rows):
     factories.WorkloadFactory(tenant=rows[Tenant], cluster=rows[Cluster], phase="Waiting", message="No room.")
-    VM.objects.update(phase="Error", reason="ImportFailed", message="CDI says: no.")
+    VM.objects.update(
+        phase="Error", reason="ImportFailed", message="CDI says: no.", disk_lost_at=timezone.now()
+    )
 
     home = words_of(owner.get("/admin/"))
 
@@ -103,6 +123,7 @@ def test_a_members_home_has_what_runs_waits_and_costs_and_what_is_on_offer(owner
         "ssh ubuntu@192.0.2.7",
         "No room.",
         "ImportFailed",
+        "Disk lost",
         "Cost in",
         "Quotas",
         "1.50 USD",
@@ -132,3 +153,8 @@ def test_a_namespace_that_is_there_already_is_handed_over_only_when_that_is_agre
 
     assert "gets all that is in it" in asked.text and not Tenant.objects.filter(name="monitoring").exists()
     assert "<h1>monitoring" in agree(operator, asked).text
+    world.see(manifests.namespace("former"))
+    again = {"tenant": world.tenant.pk, "cluster": world.cluster.pk, "name": "former", "managed": "on"}
+    assert "gets all that is in it" in submit(operator, url(Namespace, "add"), **again).text
+    made = client_of().create("namespaces", tenant="acme", name="former", managed=True)
+    assert "gets all that is in it" in made["warnings"][0]

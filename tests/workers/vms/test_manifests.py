@@ -94,11 +94,12 @@ def test_user_data_as_windows_saves_it_is_the_same_as_a_clean_one():
     [
         ("password: hush", "Start it with #cloud-config"),
         ("\n#cloud-config\na: b\npassword: hush: hush", "not valid YAML at line 4"),
+        ("#cloud-config\na: !secret hush", "not valid YAML at line 2"),
         ("#cloud-config\n- hush", "must be a map"),
         ("#cloud-config\na: " + "[" * 5000, "not valid YAML"),
         ("#!hush" + "é" * 33_000, "more than 64 KiB"),
     ],
-    ids=["no header", "broken", "a list", "deep", "long"],
+    ids=["no header", "broken", "a tag", "a list", "deep", "long"],
 )
 def test_user_data_that_cloud_init_would_skip_is_refused_without_being_quoted(user_data, said):
     with pytest.raises(Invalid, match=said) as refused:

@@ -150,6 +150,7 @@ def test_a_suspended_tenant_can_stop_and_delete_but_not_start(acme):
     assert refusal(acme.post(f"{path}/start"))[1] == "tenant_suspended"
     assert acme.delete(path).status_code == 202
     assert (acme.read(path)["phase"], acme.list("gpu-devices")) == ("Deleting", [])
+    assert "still being deleted" in detail(acme.post("vms", **BODY))
 
 
 def test_a_start_takes_the_share_that_the_class_has_today(acme, hoster):

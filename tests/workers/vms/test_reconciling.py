@@ -18,7 +18,7 @@ from tests import factories
 from tests.live import wait_for
 from tests.workers.simulation import Crash, fresh, reasons, record_of
 from workers.models import VM, VMImage
-from workers.vms import orders, prerequisites, reconciling
+from workers.vms import images, orders, prerequisites, reconciling
 
 KINDS = (
     "VirtualMachine",
@@ -129,7 +129,7 @@ def test_drift_is_repaired_the_disk_survives_and_nothing_is_written_at_rest(keep
     wanted = {kind: keeper.get(kind, running) for kind in ("VirtualMachine", "Service", "Secret")}
     template = {
         "metadata": {"annotations": {"gpuplane.io/spot": "true"}},
-        "spec": {"domain": {"cpu": {"cores": 9}}},
+        "spec": {"nodeSelector": {"a": "b"}, "domain": {"cpu": {"cores": 9, "sockets": 4}}},
     }
     edits = {
         "VirtualMachine": {"spec": {"runStrategy": "Halted", "template": template}},
@@ -147,8 +147,14 @@ def test_drift_is_repaired_the_disk_survives_and_nothing_is_written_at_rest(keep
         assert now["Service"]["spec"]["selector"] == wanted["Service"]["spec"]["selector"]
         assert [port["port"] for port in now["Service"]["spec"]["ports"]] == [22]
         assert all(keeper.get(kind, running)["metadata"]["labels"] for kind in edits)
-        return (fresh(running).phase, fresh(running).reason) == ("Running", "")
+        assert (fresh(running).phase, fresh(running).reason) == ("Running", ""), fresh(running).message
+        return True
 
+    keeper.until(is_as_it_was)
+    kube.patch(wanted["Service"], {"spec": {"selector": {"only": "added"}}})
+    kube.patch(
+        wanted["VirtualMachine"], {"spec": {"template": {"spec": {"nodeSelector": {"only": "added"}}}}}
+    )
     keeper.until(is_as_it_was)
     for obj in wanted.values():
         kube.delete(obj)
@@ -203,8 +209,12 @@ def test_a_missing_image_and_a_failed_import_each_have_a_reason_and_a_new_url_me
 
     assert "CDI says: Unable to process data" in fresh(vms[1]).message
     assert {fresh(vm).phase for vm in vms} == {"Error"} and "VirtualMachineInstance" not in keeper.objects()
-    VMImage.objects.update(url="docker://registry.example/ubuntu:24.04")
+    for vm in vms:
+        images.update(
+            vm.image, {"url": "docker://registry.example/debian:13", "user": "debian"}, actor="test"
+        )
     keeper.until_all("Running")
+    assert {fresh(vm).ssh_user for vm in vms} == {"debian"}
     disks = [keeper.uid("DataVolume", vm) for vm in vms]
     VMImage.objects.update(url="docker://registry.example/ubuntu:26.04")
     assert keeper.run() and [keeper.uid("DataVolume", vm) for vm in vms] == disks
@@ -224,10 +234,12 @@ def test_without_cdi_a_new_vm_is_refused_and_one_that_was_accepted_says_so_and_c
         definitions.install(keeper.kube)
 
 
-def test_a_node_port_is_reached_at_the_nodes_address_or_the_hosters_name(keeper, running):
+def test_a_node_port_is_for_new_vms_and_is_reached_at_their_node_or_the_hosters_name(keeper, running):
     assert running.ssh_command.startswith("ssh ubuntu@203.0.113.")
     Cluster.objects.update(ssh_service_type="NodePort")
-    keeper.until_all("Running", "NoAddress")
+    earlier, running = running, keeper.create("later")
+    keeper.until(lambda: fresh(running).reason == "NoAddress")
+    assert fresh(earlier).ssh_command == earlier.ssh_command
     port = keeper.get("Service", running)["spec"]["ports"][0]["nodePort"]
 
     addresses = [
@@ -238,6 +250,16 @@ def test_a_node_port_is_reached_at_the_nodes_address_or_the_hosters_name(keeper,
     keeper.until(lambda: fresh(running).ssh_command == f"ssh -p {port} ubuntu@192.0.2.1")
     Cluster.objects.update(ssh_host="vms.example")
     keeper.until(lambda: fresh(running).ssh_command == f"ssh -p {port} ubuntu@vms.example")
+
+
+@pytest.mark.parametrize("kind", ["DataVolume", "PersistentVolumeClaim"])
+def test_a_deleted_disk_is_made_again_and_its_loss_is_told(kind, keeper, running):
+    keeper.kube.delete(keeper.get(kind, running))
+    keeper.kube.delete(keeper.get("VirtualMachineInstance", running))
+
+    keeper.until(lambda: fresh(running).disk_lost_at and fresh(running).phase == "Running")
+
+    assert (reasons(running).count("DiskLost"), reasons(running).count("Interrupted")) == (1, 1)
 
 
 def test_a_vm_whose_objects_cannot_be_read_stops_no_other(keeper, caplog):

@@ -1,11 +1,14 @@
 """A stopped VM's GPUs through the real planner."""
 
+from datetime import timedelta
+
 import pytest
 
 from core.errors import Conflict
+from gpus.allocation import devices
 from gpus.models import GPUDevice
 from tests import factories
-from tests.gpus.planner.usage import gpu_seconds
+from tests.gpus.planner.usage import gpu_seconds, open_records
 from tests.world import ACTOR, vmi
 from workers.models import VM
 from workers.vms import keeping, orders
@@ -163,3 +166,45 @@ def test_a_running_vm_comes_to_keep_the_gpus_that_it_runs_on(world, l40s):
     settle(world, vm)
 
     assert (held(), GPUDevice.objects.count()) == ([("l40s", 2, "n1")], 1)
+
+
+def test_turning_keeping_off_and_on_again_under_a_running_vm_holds_the_same_gpus(world, l40s):
+    world.node("n1", l40s, 4)
+    world.quota(2)
+    vm = stopped_vm(world, l40s, 2)
+    guest, launcher = world.start(vmi("desk", "l40s=2"))
+
+    resize(world, vm, keep_gpus=False)
+    resize(world, vm, keep_gpus=True)
+    assert len(open_records()) == 1
+    world.remove(launcher, guest)
+    settle(world, vm)
+
+    assert held() == [("l40s", 2, "n1")]
+
+
+def test_a_vm_whose_gpus_are_held_by_hand_says_that_it_keeps_them(world, l40s):
+    world.node("n1", l40s, 2)
+    vm = stopped_vm(world, l40s, 2, keep_gpus=False)
+    VM.objects.update(uids={"VirtualMachine": "written"})
+    world.start(vmi("desk", "l40s=2"))
+
+    devices.hold(*world.on_demand(), actor=ACTOR)
+    settle(world, vm)
+
+    assert (vm.keep_gpus, held()) == (True, [("l40s", 2, "n1")])
+
+
+@pytest.mark.parametrize(("on_expiry", "should_run"), [("stop", False), ("wait", True)])
+def test_an_expiry_stops_the_vm_only_if_it_says_so(on_expiry, should_run, world, l40s):
+    world.node("n1", l40s, 2)
+    vm = stopped_vm(world, l40s, 2)
+    orders.start(vm, actor=ACTOR)
+    expiry = {"expires_at": world.clock.now + timedelta(hours=1), "on_expiry": on_expiry}
+    devices.update(GPUDevice.objects.get(), expiry, actor=ACTOR)
+    settle(world, vm)
+
+    world.wait(3601)
+    settle(world, vm)
+
+    assert (world.fresh(vm).should_run, vm.keep_gpus, held()) == (should_run, False, [])

@@ -23,7 +23,7 @@ def private_text(form):
     [
         (KEY, KEY),
         (f"{KEY} dana@laptop\r\n", f"{KEY} dana@laptop"),
-        (f"\ufeff  {KIND}\t {BODY}   my  old laptop \n\n", f"{KEY} my old laptop"),
+        (f"\ufeff  {KIND}\t {BODY}   my  private key \n\n", f"{KEY} my private key"),
         (f"# from my laptop\n{KIND}\u00a0{BODY}", KEY),
         ("\r\n".join(textwrap.wrap(f"{KEY} dana", 30)), f"{KEY} dana"),
         (f"{KEY} a\x1b[31m\u202eb", f"{KEY} a[31mb"),
