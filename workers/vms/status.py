@@ -129,7 +129,9 @@ def _of_disk(disk: Json | None) -> Status | None:
     progress = str(dig(disk, "status", "progress"))
     done = f": {progress} is done" if re.fullmatch(r"[0-9.]{1,8}%", progress) else ""
     reason = messages.trouble({"reason": phase}, "Pending")["reason"]
-    return Status(VMPhase.PROVISIONING, reason, f"Its image is being copied to its disk{done}.")
+    is_copying = phase == "ImportInProgress"
+    said = f"Its image is being copied to its disk{done}." if is_copying else "It waits for its disk."
+    return Status(VMPhase.PROVISIONING, reason, said)
 
 
 def _of_holds(holds: Sequence[GPUDevice]) -> Status | None:
