@@ -67,6 +67,10 @@ def missing_permissions(api: Kube) -> list[str]:
 
 def _make_access_namespace(operator: Kube, owned: Json) -> None:
     """Just after a removal, the one that went with the account may still be ending."""
+    found = operator.find(kube.NAMESPACES, names.ACCESS_NAMESPACE)
+    if dig(found, "metadata", "annotations", "meta.helm.sh/release-name"):
+        # It is the chart's, and must not go with this account.
+        return
     namespace = {
         "apiVersion": "v1",
         "kind": "Namespace",

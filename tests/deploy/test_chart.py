@@ -12,6 +12,7 @@ import controlplane
 from clusters.enrolment import account
 from clusters.kube import connection
 from clusters.models import Cluster
+from clusters.objects.names import ACCESS_NAMESPACE
 from controlplane import environment
 from controlplane.processes import programs
 from controlplane.processes.roles import ROLES
@@ -60,6 +61,14 @@ def test_the_chart_runs_every_role_with_settings_that_exist(helm):
     assert settings["GPUPLANE_MAX_BODY_BYTES"] == "20971520"
     assert settings["GPUPLANE_OWN_NAMESPACE"] == NAMESPACE
     assert settings["GPUPLANE_ADMISSION_URL"] == "https://gpuplane-admission.gpuplane.svc:8443"
+
+
+def test_the_chart_makes_the_namespace_of_tenants_accounts_where_there_is_none(helm):
+    rendered = filter(None, yaml.safe_load_all(helm("template", "gpuplane", CHART, *REQUIRED).stdout))
+
+    assert [each["metadata"]["name"] for each in rendered if each["kind"] == "Namespace"] == [
+        ACCESS_NAMESPACE
+    ]
 
 
 def test_compose_runs_every_role():
@@ -112,7 +121,7 @@ def test_the_chart_installs_in_a_cluster_that_it_can_then_manage(site, helm, mon
         "admission": [{"ipBlock": {"cidr": "192.0.2.0/28"}}],
     }
 
-    for kind, scope in (("ClusterRole", None), ("Role", "kube-system")):
+    for kind, scope in (("ClusterRole", None), ("Role", "kube-system"), ("Role", ACCESS_NAMESPACE)):
         assert (
             kube.get(kind, "gpuplane.gpuplane", scope)["rules"]
             == kube.get(kind, account.NAME, scope)["rules"]

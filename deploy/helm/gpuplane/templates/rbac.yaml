@@ -17,12 +17,16 @@ automountServiceAccountToken: {{ .Values.rbac.create }}
 {{- $metadata := dict "name" $name "labels" (include "gpuplane.labels" $ | fromYaml) }}
 {{- if eq $kind "Role" }}{{ $_ := set $metadata "namespace" $scope }}{{ end }}
 {{- if eq $scope "gpuplane-access" }}
+{{- /* `gpuplane cluster add` may have made it, and Helm takes over no object. */}}
+{{- $found := lookup "v1" "Namespace" "" $scope }}
+{{- if or (not $found) (eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $found) $.Release.Name) }}
 ---
 apiVersion: v1
 kind: Namespace
 metadata:
   name: {{ $scope }}
   labels: {{- include "gpuplane.labels" $ | nindent 4 }}
+{{- end }}
 {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
