@@ -151,7 +151,7 @@ class Start(Action[VM]):
 
     def effect(self) -> list[str]:
         vm = self.row
-        has_them = vm.keep_gpus and all(hold.as_plain().is_placed for hold in holds.of(vm))
+        has_them = vm.keep_gpus and all(hold.is_placed for hold in holds.of(vm))
         where = (
             "on the GPUs that it keeps"
             if has_them

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from gpus.domain.keys import workload_key
 from gpus.domain.node_health import Health
-from gpus.domain.phases import DeviceType, OnExpiry, Phase, ReservationPhase
+from gpus.domain.phases import PLACED, DeviceType, OnExpiry, Phase, ReservationPhase
 
 
 class Record(Struct, frozen=True, kw_only=True, gc=False):
@@ -64,7 +64,7 @@ class Device(Record, frozen=True, kw_only=True):
 
     @property
     def is_placed(self) -> bool:
-        return self.phase in (Phase.BOUND, Phase.ATTACHED)
+        return self.phase in PLACED
 
     @property
     def is_held(self) -> bool:

@@ -29,6 +29,9 @@ class Phase(StrEnum):
     LOST = "Lost"
 
 
+PLACED = (Phase.BOUND, Phase.ATTACHED)
+
+
 class OnExpiry(StrEnum):
     WAIT = "wait"
     STOP = "stop"

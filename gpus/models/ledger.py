@@ -9,7 +9,7 @@ from django.utils import timezone
 from clusters.models import Cluster
 from core.fields import Identified, name_field, validate_name
 from gpus.domain import ledger_rows
-from gpus.domain.phases import DeviceType, OnExpiry, Phase
+from gpus.domain.phases import PLACED, DeviceType, OnExpiry, Phase
 from gpus.models.catalogue import GPUClass
 from gpus.models.fields import GPU_COUNT, choices, lend_field, price_field
 from tenants.models import Tenant
@@ -209,6 +209,10 @@ class GPUDevice(LedgerRow):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def is_placed(self) -> bool:
+        return self.phase in PLACED
 
     def as_plain(self) -> ledger_rows.Device:
         return as_record(self, ledger_rows.Device)

@@ -45,12 +45,11 @@ def fit(vm: VM, *, actor: str) -> None:
         for hold in of(vm):
             is_of_its_class = hold.gpu_class_id == vm.gpu_class_id
             # An order has nothing to lose, and one that is too small would be placed apart from its addition.
-            if hold.phase == Phase.PENDING and not (is_of_its_class and hold.count == missing):
+            is_wrong_order = hold.phase == Phase.PENDING and not (is_of_its_class and hold.count == missing)
+            if is_wrong_order or (is_of_its_class and not missing):
                 devices.release_hold(edit, hold, "The VM no longer needs it.", actor)
             elif not is_of_its_class:
                 former.append(hold)
-            elif not missing:
-                devices.release_hold(edit, hold, "The VM no longer needs it.", actor)
             else:
                 if hold.count > missing:
                     resizing.shrink(edit, hold, missing, actor=actor)
@@ -58,7 +57,7 @@ def fit(vm: VM, *, actor: str) -> None:
                 missing -= hold.count
         if missing:
             kept.append(_order(edit, vm, missing, actor, is_addition=bool(kept)))
-        if all(hold.as_plain().is_placed for hold in kept):
+        if all(hold.is_placed for hold in kept):
             for hold in former:
                 devices.release_hold(edit, hold, f"The VM has its {vm.gpu_class} GPUs now.", actor)
         for addition in kept[1:]:

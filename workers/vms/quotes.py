@@ -39,7 +39,7 @@ def outlook(vm: VM) -> Wait | None:
 
 def outlook_beside(vm: VM, own: Iterable[GPUDevice]) -> Wait | None:
     """As `outlook`, for a VM that has these holds already."""
-    placed = [hold for hold in own if hold.gpu_class_id == vm.gpu_class_id and hold.as_plain().is_placed]
+    placed = [hold for hold in own if hold.gpu_class_id == vm.gpu_class_id and hold.is_placed]
     tallies = Node.objects.filter(cluster=vm.cluster, name__in={hold.node for hold in placed})
     beside = max((node.gpus.get(vm.gpu_class.name, {}).get("free", 0) for node in tallies), default=0)
     return None if sum(hold.count for hold in placed) + beside >= vm.count else outlook(vm)

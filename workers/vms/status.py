@@ -8,7 +8,7 @@ from typing import NamedTuple
 from clusters.objects import Json
 from clusters.objects.reading import dig, messages
 from clusters.objects.reading.paths import condition
-from gpus.domain.phases import Phase, WorkloadPhase
+from gpus.domain.phases import WorkloadPhase
 from gpus.domain.reasons import Reason
 from gpus.domain.wording import gpus
 from gpus.models import GPUDevice, Workload
@@ -76,7 +76,7 @@ def is_ending(live: Json) -> bool:
 
 
 def _billed(found: Status, seen: Seen, advice: str = "") -> Status:
-    if BILLED in found.message or not any(map(_is_placed, seen.holds)):
+    if BILLED in found.message or not any(hold.is_placed for hold in seen.holds):
         return found
     return found._replace(message=f"{found.message} {BILLED}{advice}")
 
@@ -135,10 +135,10 @@ def _of_disk(disk: Json | None) -> Status | None:
 
 
 def _of_holds(holds: Sequence[GPUDevice]) -> Status | None:
-    if (waiting := next((hold for hold in holds if not _is_placed(hold)), None)) is None:
+    if (waiting := next((hold for hold in holds if not hold.is_placed), None)) is None:
         return None
     message = waiting.message
-    if had := [gpus(hold.count, hold.gpu_class) for hold in holds if _is_placed(hold)]:
+    if had := [gpus(hold.count, hold.gpu_class) for hold in holds if hold.is_placed]:
         message = (
             f"Its new size waits, and until then it keeps and pays for its {' and '.join(had)}. {message}"
         )
@@ -160,7 +160,3 @@ def _of_start(seen: Seen) -> Status:
 def _quoting(speaker: str, phase: VMPhase, state: Json, otherwise: str) -> Status:
     trouble = messages.trouble(state, otherwise)
     return Status(phase, trouble["reason"], f"{speaker} says: {trouble['message'].rstrip('. ')}.")
-
-
-def _is_placed(hold: GPUDevice) -> bool:
-    return hold.phase in (Phase.BOUND, Phase.ATTACHED)
