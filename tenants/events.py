@@ -1,5 +1,6 @@
 """The timeline: who or what changed which object, and why."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from uuid import UUID
 
@@ -20,7 +21,7 @@ def kind_of(model: type[Model]) -> str:
 def record(subject: Model, reason: str, message: str, *, actor: str = SYSTEM, detail: str = "") -> Event:
     """The subject's tenant sees `message`, so node names and other tenants belong in `detail`."""
     tenant_id = _audience(subject)
-    return Event.objects.create(
+    event = Event(
         tenant_id=tenant_id,
         kind=kind_of(type(subject)),
         name=str(subject),
@@ -31,6 +32,13 @@ def record(subject: Model, reason: str, message: str, *, actor: str = SYSTEM, de
         actor=actor,
         by_member=_is_member(actor, tenant_id),
     )
+    store([event])
+    return event
+
+
+def store(new: Sequence[Event]) -> None:
+    """The one way that events are written."""
+    Event.objects.bulk_create(new, batch_size=500)
 
 
 def about(subject: Model) -> QuerySet[Event]:

@@ -65,7 +65,7 @@ def _write(edit: ledger.Edit, cluster: Cluster, plan: Plan) -> None:
 def _write_parts(edit: ledger.Edit, cluster: Cluster, parts: Sequence[Part]) -> None:
     _write_rows(edit, cluster.pk, [change for part in parts for change in part.changes])
     metering.apply(cluster.name, [tick for part in parts for tick in part.ticks])
-    Event.objects.bulk_create([_event(note) for part in parts for note in part.notes], batch_size=500)
+    events.store([_event(note) for part in parts for note in part.notes])
 
 
 def _leave_out_unwritable(cluster: Cluster, plan: Plan) -> None:
