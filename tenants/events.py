@@ -5,9 +5,11 @@ from datetime import timedelta
 from uuid import UUID
 
 from django.conf import settings
+from django.db import transaction
 from django.db.models import Case, F, Model, Q, QuerySet, Value, When
 from django.utils import timezone
 
+from tenants import outbox
 from tenants.callers import THE_HOSTER, USER_PREFIX, Caller
 from tenants.models import Event, Membership, Role, Tenant
 
@@ -37,8 +39,12 @@ def record(subject: Model, reason: str, message: str, *, actor: str = SYSTEM, de
 
 
 def store(new: Sequence[Event]) -> None:
-    """The one way that events are written."""
-    Event.objects.bulk_create(new, batch_size=500)
+    """The one way that events are written. They and their places in the outbox commit together, or not at all."""
+    if not new:
+        return
+    with transaction.atomic(savepoint=False):
+        Event.objects.bulk_create(new, batch_size=500)
+        outbox.add(new)
 
 
 def about(subject: Model) -> QuerySet[Event]:
@@ -58,7 +64,7 @@ def seen_by(caller: Caller, rows: QuerySet[Event]) -> QuerySet[Event]:
 
 def prune() -> None:
     oldest = timezone.now() - timedelta(days=settings.GPUPLANE_EVENT_RETENTION_DAYS)
-    Event.objects.filter(time__lt=oldest).delete()
+    outbox.without_awaited(Event.objects.filter(time__lt=oldest)).delete()
 
 
 def _audience(subject: Model) -> UUID | None:

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
@@ -29,10 +29,10 @@ def is_set_up() -> bool:
     return bool(settings.GPUPLANE_MAIL)
 
 
-def compose(template: str, to: str, context: Mapping[str, Any]) -> EmailMessage:
+def compose(template: str, to: str | list[str], context: Mapping[str, Any]) -> EmailMessage:
     """The first line of `templates/mail/TEMPLATE.txt` is the subject."""
     subject, _, body = render_to_string(f"mail/{template}.txt", context).partition("\n")
-    return EmailMessage(subject.strip(), body.lstrip(), to=[to])
+    return EmailMessage(subject.strip(), body.lstrip(), to=[to] if isinstance(to, str) else to)
 
 
 def send(message: EmailMessage) -> Delivery:
@@ -51,6 +51,10 @@ def take_allowance(purpose: str, most: int) -> bool:
     count: dict[str, Any] = {"key": hashlib.sha256(purpose.encode()).hexdigest(), "hour": _this_hour()}
     MailCount.objects.get_or_create(**count)
     return bool(MailCount.objects.filter(**count, sent__lt=most).update(sent=F("sent") + 1))
+
+
+def next_allowance_at() -> datetime:
+    return _this_hour() + timedelta(hours=1)
 
 
 def prune() -> None:
