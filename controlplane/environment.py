@@ -5,6 +5,7 @@ A wrong value is refused by name. One that may hold a password is never repeated
 
 import os
 import re
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -89,6 +90,15 @@ def node_conditions(name: str, default: str) -> list[tuple[str, str, str]]:
             )
         found.append((match[1], match[2], match[3] or "*"))
     return found
+
+
+def networks(name: str) -> list[IPv4Network | IPv6Network]:
+    try:
+        return [ip_network(word) for word in words(text(name))]
+    except ValueError as error:
+        raise ImproperlyConfigured(
+            f"{name} must list networks, such as 10.1.0.0/16,fd00::/8, but {error}."
+        ) from None
 
 
 def origin(name: str, default: str, *schemes: str) -> str:

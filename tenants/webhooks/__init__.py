@@ -1,0 +1,1 @@
+"""Webhook endpoints, and their rules. `tenants.delivery` posts to them."""
