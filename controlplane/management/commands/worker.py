@@ -1,4 +1,5 @@
 import os
+from contextlib import nullcontext
 from typing import Any
 
 from celery.signals import task_prerun
@@ -8,6 +9,7 @@ from django.utils.module_loading import import_string
 
 from controlplane.processes.preflight import RoleCommand
 from core import jobs
+from tenants.delivery import senders
 
 # A queue's tasks share one process: placement keeps each cluster's snapshot in memory, and default its lanes.
 THREADS = {"placement": 8, "default": jobs.THREADS}
@@ -22,7 +24,9 @@ def drop_broken_connections(**_: Any) -> None:
 
 
 class Command(RoleCommand):
-    help = "Run one queue's tasks: `placement` has the passes, `default` has pools, clouds and sweeps."
+    help = (
+        "Run one queue's tasks: `placement` has the passes, `default` has pools, clouds, webhooks and mail."
+    )
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--queue", choices=THREADS, default="default")
@@ -32,6 +36,10 @@ class Command(RoleCommand):
         threads = jobs.lanes.threads = concurrency or THREADS[queue]
         os.environ["CELERY_SKIP_CHECKS"] = "1"
         task_prerun.connect(drop_broken_connections)
+        with senders.running() if queue == "default" else nullcontext():
+            self._run_tasks(queue, threads)
+
+    def _run_tasks(self, queue: str, threads: int) -> None:
         import_string("controlplane.celery.app").start(
             [
                 "--quiet",
