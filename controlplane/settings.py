@@ -18,6 +18,7 @@ from controlplane.environment import (
     issuer,
     mail_server,
     member_mapping,
+    networks,
     node_conditions,
     number,
     origin,
@@ -68,6 +69,7 @@ GPUPLANE_EVENT_RETENTION_DAYS = number("GPUPLANE_EVENT_RETENTION_DAYS", 90, leas
 GPUPLANE_REQUESTS_PER_MINUTE = number("GPUPLANE_REQUESTS_PER_MINUTE", 6000, least=1)
 GPUPLANE_TENANT_PRIORITY_CLASSES = words(text("GPUPLANE_TENANT_PRIORITY_CLASSES"))
 GPUPLANE_TENANT_TOLERATION_KEYS = words(text("GPUPLANE_TENANT_TOLERATION_KEYS"))
+GPUPLANE_WEBHOOK_NETWORKS = networks("GPUPLANE_WEBHOOK_NETWORKS")
 GPUPLANE_LOG_FORMAT = choice("GPUPLANE_LOG_FORMAT", "text", "json")
 DATA_UPLOAD_MAX_MEMORY_SIZE = number("GPUPLANE_MAX_BODY_BYTES", 1024 * 1024, least=1024)
 REDIS_URL = redis_url("REDIS_URL")

@@ -33,6 +33,7 @@ RIGHTS = {
     MEMBERS: (WRITE, READ, READ, NONE),
     "tenants.token": (ISSUE, ISSUE, READ, NONE),
     "tenants.event": (READ, READ, READ, NONE),
+    "tenants.webhook": (WRITE, WRITE, READ, NONE),
     "clusters.cluster": (READ, READ, READ, NONE),
     "clusters.namespace": (READ, READ, READ, NONE),
     "clusters.kubeconfig": (ISSUE, ISSUE, READ, NONE),

@@ -24,7 +24,7 @@ from clusters.models import Cluster, Feed, Kubeconfig, Namespace, PassState, new
 from core.encryption import Sealed
 from core.fields import new_id
 from gpus import models
-from tenants.models import Event, Tenant, Token
+from tenants.models import Event, Tenant, Token, Webhook
 from workers.models import (
     VM,
     CloudCredential,
@@ -59,6 +59,18 @@ class TokenFactory(DjangoModelFactory):
     name = numbered("token")
     tenant = SubFactory(TenantFactory)
     digest = numbered("digest")
+
+
+class WebhookFactory(DjangoModelFactory):
+    """Nothing sends to it: no test that uses it runs a dispatcher."""
+
+    class Meta:
+        model = Webhook
+
+    tenant = SubFactory(TenantFactory)
+    origin = "https://hooks.invalid"
+    url = LazyFunction(lambda: Sealed.of("https://hooks.invalid/hush"))
+    secret = LazyFunction(lambda: Sealed.of("whsec_aHVzaA=="))
 
 
 class EventFactory(DjangoModelFactory):

@@ -17,6 +17,7 @@ from tenants.api.events import Events
 from tenants.api.members import Members
 from tenants.api.tenants import Tenants
 from tenants.api.tokens import Tokens
+from tenants.api.webhooks import Webhooks
 from workers.api.clouds import CloudCredentials, Orphans
 from workers.api.machines import MachinePools, Machines
 from workers.api.pods import WorkerPools
@@ -40,6 +41,7 @@ ROUTES = {
     "usage": Usage,
     "earnings": Earnings,
     "events": Events,
+    "webhooks": Webhooks,
     "vm-images": VMImages,
     "ssh-keys": SSHKeys,
     "vms": VMs,

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from clusters.models import Cluster, Mode, Namespace
 from controlplane import rollups
-from controlplane.console import attention, charts, tenant_home, widgets
+from controlplane.console import attention, charts, tenant_home, webhook_attention, widgets
 from controlplane.console.page import PageSite
 from controlplane.console.viewer import Viewer
 from controlplane.console.widgets import url, url_of
@@ -44,6 +44,7 @@ def context(site: PageSite, request: HttpRequest) -> dict[str, Any]:
         *attention.of_devices(devices),
         *attention.of_workloads(workloads),
         *attention.of_vms(viewer.own(VM.objects.all(), "tenant")),
+        *webhook_attention.items(viewer),
     ]
     if viewer.sees_fleet:
         rows = ClassStatus.objects.select_related("cluster", "gpu_class")

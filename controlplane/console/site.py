@@ -41,6 +41,7 @@ from controlplane.console.pages import (
     users,
     vm_images,
     vms,
+    webhooks,
     worker_pools,
     workloads,
 )
@@ -57,7 +58,7 @@ from gpus.models import (
     UsageRecord,
     Workload,
 )
-from tenants.models import Event, Member, Tenant, Token
+from tenants.models import Event, Member, Tenant, Token, Webhook
 from workers.models import VM, CloudCredential, Machine, MachinePool, Orphan, SSHKey, VMImage, WorkerPool
 
 MENU: dict[str, dict[type[Model], type[Page[Any]]]] = {
@@ -91,6 +92,7 @@ MENU: dict[str, dict[type[Model], type[Page[Any]]]] = {
         Member: members.Members,
         SSHKey: ssh_keys.SSHKeys,
         Token: tokens.Tokens,
+        Webhook: webhooks.Webhooks,
         Kubeconfig: kubeconfigs.Kubeconfigs,
         User: users.Users,
         Group: users.Groups,

@@ -152,3 +152,23 @@ groups:
         annotations:
           summary: "{{ $value }} paid instances of {{ $labels.credential }} belong to no machine."
           runbook: docs/monitoring.md#gpuplanecloudorphans
+      - alert: GpuplaneWebhookBacklog
+        expr: max(gpuplane_webhook_backlog_age_seconds{owner="hoster"}) > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "An event has waited {{ $value | humanizeDuration }} for one of the hoster's webhooks."
+          runbook: docs/monitoring.md#gpuplanewebhookbacklog
+      - alert: GpuplaneWebhookDisabled
+        expr: max(gpuplane_webhooks{owner="hoster", phase="Disabled"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "gpuplane has turned off {{ $value }} of the hoster's webhooks."
+          runbook: docs/monitoring.md#gpuplanewebhookdisabled
+      - alert: GpuplaneMailFailing
+        expr: max(gpuplane_mail_failing) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The mail server has not taken the mail about {{ $value }} events."
+          runbook: docs/monitoring.md#gpuplanemailfailing

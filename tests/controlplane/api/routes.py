@@ -128,6 +128,10 @@ EXAMPLES = {
     "usage": Example(lambda o: make.UsageFactory(tenant=o.tenant, device=o.name, ended_at=None)),
     "earnings": Example(lambda o: make.EarningFactory(tenant=o.tenant, device=o.name, ended_at=None)),
     "events": Example(lambda o: make.EventFactory(**o.has("tenant", "name"), detail=NODE)),
+    "webhooks": Example(
+        lambda o: make.WebhookFactory(tenant=o.tenant),
+        {"tenant": "globex", "url": "https://hooks.invalid/new"},
+    ),
     "kubeconfigs": Example(
         lambda o: make.KubeconfigFactory(
             namespace=_namespace(o), token=make.TokenFactory(**o.has("tenant", "name"))

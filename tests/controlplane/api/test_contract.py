@@ -31,6 +31,7 @@ _TIME = r"\d{4}-\d\d-\d\dT[0-9:.]+Z?"
 # What differs between two runs of one request: new ids and secrets, the time, and open usage.
 _FRESH = re.compile(
     rf"{_UUID}|{_TIME}|(gpuplane|invitation)_[-\w]{{43}}|\d+\.\d{{6}}|-[0-9a-f]{{8}}(?=-\d+\b)"
+    r"|whsec_[+/\w]{43}="
 )
 
 
@@ -145,7 +146,7 @@ def test_tenants_write_only_to_these_routes(own, globex):
 
     assert allowed == {
         *("members", "tokens", "gpu-devices", "reservations", "worker-pools"),
-        *("vms", "ssh-keys", "namespaces", "kubeconfigs"),
+        *("vms", "ssh-keys", "namespaces", "kubeconfigs", "webhooks"),
     }
 
 

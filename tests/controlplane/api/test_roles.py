@@ -15,6 +15,7 @@ EVERY = set(ROUTES)
 FLEET = {"nodes", "cloud-credentials", "machine-pools", "machines", "orphans"}
 TENANTS_READ = EVERY - FLEET
 TENANTS_WRITE = {"tokens", "gpu-devices", "reservations", "worker-pools", "vms", "ssh-keys", "kubeconfigs"}
+TENANTS_WRITE |= {"webhooks"}
 # It needs the right to write that route.
 MAKES = {"POST namespaces/{id}/kubeconfig/": "kubeconfigs"}
 HOSTERS_ONLY = {"POST gpu-devices/{id}/move/", "POST gpu-devices/{id}/promote/"}

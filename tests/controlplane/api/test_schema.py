@@ -46,6 +46,7 @@ PROMISED = {
         "price_per_gpu_hour cost currency",
     ),
     "events": ("", "", "time object reason message actor"),
+    "webhooks": ("url", "reasons tenant", "id phase"),
     "worker-pools": (
         "name namespace image replicas",
         "cluster tenant gpu_class gpus_per_worker template",

@@ -26,7 +26,7 @@ from gpus.models import (
     Workload,
 )
 from tenants import events
-from tenants.models import Event, Member, Membership, Tenant, Token
+from tenants.models import Event, Member, Membership, Tenant, Token, Webhook
 from tests import factories
 from tests.tenants.people import invited
 from workers.models import (
@@ -187,6 +187,7 @@ def one_of_everything(name, cloud_endpoint="http://127.0.0.1:9"):
         Earning: factories.EarningFactory(tenant=tenant, device_id=device.pk, device=device.name),
         Event: events.record(device, "Placed", "Placed on a node.", detail=node.name),
         Token: factories.TokenFactory(tenant=tenant, name=f"{name}-token"),
+        Webhook: factories.WebhookFactory(tenant=tenant, origin=f"https://{name}.invalid"),
         Member: invited(tenant, f"{name}@example.com"),
         User: User.objects.create_user(f"{name}-user", is_staff=True),
         Group: Group.objects.create(name=f"{name}-group"),

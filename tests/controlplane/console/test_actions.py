@@ -11,7 +11,7 @@ from controlplane.console import fields
 from controlplane.console.widgets import url, url_of
 from gpus.models import GPUClass, GPUDevice, Node, Price, Reservation
 from tenants import tokens
-from tenants.models import Event, Member, Tenant, Token
+from tenants.models import Event, Member, Tenant, Token, Webhook
 from tests import factories
 from tests.api import changing_nothing
 from tests.controlplane.console import PAGES, ROLES, one_of_everything, signed_in, tally, text_of
@@ -25,6 +25,10 @@ MEMBER_MAY = {
     *((WorkerPool, verb) for verb in ("add", "edit", "scale", "delete")),
     *((VM, verb) for verb in ("add", "start", "stop", "restart", "resize", "keep", "delete")),
     *((model, verb) for model in (Token, SSHKey) for verb in ("add", "delete")),
+    *(
+        (Webhook, verb)
+        for verb in ("add", "edit", "test", "redeliver", "rotate", "enable", "disable", "delete")
+    ),
     *((Namespace, "kubeconfig"), (Kubeconfig, "delete")),
 }
 OWNER_MAY = MEMBER_MAY | {(Member, verb) for verb in ("add", "invite", "edit", "delete")}

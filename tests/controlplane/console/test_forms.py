@@ -43,6 +43,7 @@ OTHER_VALUES = {
     "admission_url": "https://other.invalid",
     "email": "other@example.com",
     "ends_at": f"{datetime.now(UTC) + timedelta(days=30):%F}T00:00",
+    "reasons": "Other",
     "scratch_path": "/other",
     "scratch_size": "7Gi",
 }

@@ -25,7 +25,7 @@ from gpus.models import (
     UsageRecord,
     Workload,
 )
-from tenants.models import Event, Member, Tenant, Token
+from tenants.models import Event, Member, Tenant, Token, Webhook
 from tests.controlplane.console import PAGES, ROLES, crawl, one_of_everything, signed_in, text_of
 from workers.models import VM, Machine, SSHKey, VMImage, WorkerPool
 
@@ -63,6 +63,7 @@ READS = {
         Earning,
         Event,
         Token,
+        Webhook,
         Incident,
     },
 }

@@ -1,6 +1,6 @@
 """For each action: what to type over the form's own values, and what the page that follows says."""
 
-from tests.controlplane.console.action_cases import catalogue, customers, fleet, pools, vms
+from tests.controlplane.console.action_cases import catalogue, customers, fleet, pools, vms, webhooks
 
 
 def cases(rows):
@@ -10,4 +10,5 @@ def cases(rows):
         | pools.cases(rows)
         | customers.cases(rows)
         | vms.cases(rows)
+        | webhooks.cases(rows)
     )
