@@ -62,6 +62,10 @@ def subtree(roots: Iterable[UUID], children: dict[UUID, list[UUID]]) -> set[UUID
     return found
 
 
+def with_children(tenant_id: UUID) -> set[UUID]:
+    return subtree([tenant_id], children_by_parent())
+
+
 def suspended_ids() -> set[UUID]:
     suspended = [tenant.pk for tenant in _suspended()]
     return subtree(suspended, children_by_parent()) if suspended else set()
@@ -69,9 +73,23 @@ def suspended_ids() -> set[UUID]:
 
 @compiled
 def _suspended() -> QuerySet[Tenant]:
-    return Tenant.objects.filter(suspended=True).only("pk").order_by()
+    return Tenant.objects.filter(suspended=True).only("pk", "suspension_reason").order_by()
 
 
 def refuse_if_suspended(chain: list[Tenant]) -> None:
     if any(tenant.suspended for tenant in chain):
-        raise Forbidden("tenant_suspended", f"The tenant {chain[0]} is suspended. Ask your hoster why.")
+        raise Forbidden("tenant_suspended", f"The tenant {chain[0]} is suspended. {why_suspended(chain[0])}")
+
+
+def why_suspended(tenant: Tenant) -> str:
+    """Only its own reason. A parent's is between the parent and the hoster."""
+    return (
+        f"Your hoster says: {tenant.suspension_reason}"
+        if tenant.suspension_reason
+        else "Ask your hoster why."
+    )
+
+
+def reasons_for_suspension() -> dict[UUID, str]:
+    """For the tenants that were given one."""
+    return {tenant.pk: why_suspended(tenant) for tenant in _suspended() if tenant.suspension_reason}

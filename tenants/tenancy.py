@@ -5,13 +5,13 @@ from typing import Any
 from django.db import transaction
 from django.dispatch import Signal
 
-from core.errors import Invalid
-from tenants import events, family, records
+from core.errors import Conflict, Invalid
+from tenants import events, family, records, suspension, terminations
 from tenants.models import Tenant
 
 # Signals for the packages that this one can't import, sent inside the transaction. gpus/apps.py has the receivers.
 tenant_created = Signal()
-suspension_changed = Signal()
+suspension_changed = suspension.changed
 
 
 @transaction.atomic
@@ -24,19 +24,16 @@ def create_tenant(*, actor: str, **values: Any) -> Tenant:
 @transaction.atomic
 def update_tenant(tenant: Tenant, values: dict[str, Any], *, actor: str) -> Tenant:
     changes = records.differences(tenant, values, fixed=["name"])
-    family.lock(tenant.pk)
-    if (parent := changes.get("parent")) and tenant in family.lock(parent.pk):
-        raise Invalid(
-            "parent", f"{parent} is {tenant} itself or one of its children, so it can't be its parent."
-        )
+    current = family.lock(tenant.pk)[0]
+    if parent := changes.get("parent"):
+        _check_parent(tenant, parent)
     if (suspended := changes.pop("suspended", None)) is not None:
-        tenant.suspended = suspended
-        tenant.save(update_fields=["suspended"])
-        said = (
-            "No new orders or starts. Running work goes on." if suspended else "Orders and starts work again."
-        )
-        events.record(tenant, "Suspended" if suspended else "Resumed", said, actor=actor)
-        suspension_changed.send(Tenant, tenant=tenant)
+        if suspended:
+            suspension.suspend(current, "", actor=actor)
+        else:
+            terminations.withdraw(current, actor=actor)
+            suspension.lift(current, actor=actor)
+        tenant.suspended, tenant.suspension_reason = current.suspended, current.suspension_reason
     if "parent" in changes:
         tenant.parent = changes.pop("parent")
         tenant.save(update_fields=["parent"])
@@ -45,7 +42,25 @@ def update_tenant(tenant: Tenant, values: dict[str, Any], *, actor: str) -> Tena
 
 
 @transaction.atomic
+def suspend(tenant: Tenant, *, actor: str, reason: str = "") -> Tenant:
+    """The tenant is told the reason wherever it is refused. Its children aren't."""
+    current = family.lock(tenant.pk)[0]
+    suspension.suspend(current, reason, actor=actor)
+    return current
+
+
+@transaction.atomic
 def delete_tenant(tenant: Tenant, *, actor: str) -> None:
     """Its members lose their place in it, and keep their accounts."""
     family.lock(tenant.pk)
     records.delete(tenant, actor=actor)
+
+
+def _check_parent(tenant: Tenant, parent: Tenant) -> None:
+    if tenant in (lineage := family.lock(parent.pk)):
+        raise Invalid(
+            "parent", f"{parent} is {tenant} itself or one of its children, so it can't be its parent."
+        )
+    if (termination := terminations.covering(lineage)) and not termination.ended_at:
+        message = f"{termination.tenant} is being terminated, and {tenant} would lose its GPUs unwarned."
+        raise Conflict("terminating", message, "parent")

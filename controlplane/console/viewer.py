@@ -12,7 +12,7 @@ from django.http import HttpRequest
 from clusters.models import Cluster, Namespace
 from controlplane.console import widgets
 from gpus.models import GPUClass, GPUDevice, Reservation, Workload
-from tenants import events, family
+from tenants import events, family, terminations
 from tenants.callers import USER_PREFIX, Caller, Reach, Row
 from tenants.models import Event, Member, Tenant
 
@@ -89,16 +89,23 @@ class Viewer(Caller):
     def notices(self) -> list[Any]:
         """What every page tells this viewer."""
         suspended = family.suspended_ids().intersection(self.tenant_ids) if self.tenant_ids else ()
-        return [
-            widgets.notice(
-                f"{tenant} is suspended{'' if tenant.suspended else ', along with a parent tenant'}.",
-                "New orders and starts are refused. Running work goes on, and is billed. Ask your hoster why.",
-            )
-            for tenant in Tenant.objects.filter(pk__in=suspended)
-        ]
+        return [_suspension_notice(tenant) for tenant in Tenant.objects.filter(pk__in=suspended)]
 
     def _clusters_in_use(self) -> Q:
         used = Q(default_tenant__in=self.tenant_ids) | Q(pk__in=self.tenants.values("default_cluster"))
         for model in (Namespace, GPUDevice, Reservation, Workload):
             used |= Q(pk__in=model.objects.filter(tenant__in=self.tenant_ids).values("cluster"))
         return used
+
+
+def _suspension_notice(tenant: Tenant) -> Any:
+    why = family.why_suspended(tenant)
+    if termination := terminations.covering(family.lineage(tenant.pk)):
+        state = "terminated" if termination.ended_at else "being terminated"
+        along = "" if termination.tenant_id == tenant.pk else ", along with a parent tenant"
+        said = f"New orders and starts are refused. {terminations.message_for(termination, tenant)} {why}"
+        return widgets.notice(f"{tenant} is {state}{along}.", said, "bad")
+    return widgets.notice(
+        f"{tenant} is suspended{'' if tenant.suspended else ', along with a parent tenant'}.",
+        f"New orders and starts are refused. Running work goes on, and is billed. {why}",
+    )

@@ -1,7 +1,17 @@
-from rest_framework import serializers
+from typing import Any
 
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from gpus.allocation import recall
 from gpus.models import Workload
+from tenants.api import warnings
+from tenants.api.schema import IDEMPOTENCY_KEY
 from tenants.api.serializers import RowSerializer
+from tenants.api.tenants import ReasonSerializer
 from tenants.api.views import Readable
 
 
@@ -45,3 +55,18 @@ class Workloads(Readable):
         "phase": "phase",
         "reason": "reason",
     }
+
+    @extend_schema(request=ReasonSerializer, responses=WorkloadSerializer, parameters=[IDEMPOTENCY_KEY])
+    @action(["POST"], detail=True)
+    def stop(self, request: Request, id: str) -> Response:
+        """Hosters only: delete its pod, whatever its grace or a disruption budget says. A warning says what follows."""
+        workload, values = self.get_object(), self.parsed(ReasonSerializer)
+
+        def order() -> dict[str, Any]:
+            follows = recall.what_follows(workload)
+            recall.stop_workload(workload, **values, actor=self.caller.actor)
+            return {**self.shown(workload).data, warnings.FIELD: [follows]}
+
+        answer, headers = self.once(lambda: order)
+        self.warnings += answer.pop(warnings.FIELD)
+        return Response(answer, headers=headers)

@@ -250,6 +250,9 @@ class Workload(Record, frozen=True, kw_only=True):
     announced: bool = False
     group: str = ""
     spot: bool = False
+    instance_uid: str = ""
+    controller: str = ""
+    told: list[str] = []
 
     @property
     def key(self) -> str:
@@ -267,6 +270,13 @@ class Avoidance(Record, frozen=True, kw_only=True):
 class ForcedRelease(Record, frozen=True, kw_only=True):
     pod_uid: str
     at: datetime
+
+
+class StopOrder(Record, frozen=True, kw_only=True):
+    uid: str
+    key: str
+    why: str
+    actor: str
 
 
 @functools.lru_cache(maxsize=1 << 16)

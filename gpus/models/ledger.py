@@ -190,6 +190,9 @@ class GPUDevice(LedgerRow):
     # What its open usage record says: a workload, "" for idle, or null without a record.
     metered = models.CharField(max_length=400, null=True, editable=False)  # noqa: DJ001
     metered_since = models.DateTimeField(null=True, editable=False)
+    # The `expires_at` and the `metered_since` that its tenant was last reminded of. Passes know neither column.
+    reminded_of_expiry = models.DateTimeField(null=True, editable=False)
+    reminded_of_idling = models.DateTimeField(null=True, editable=False)
 
     class Meta:
         verbose_name = "GPU device"
@@ -278,3 +281,17 @@ class ForcedRelease(LedgerRow):
 
     def __str__(self) -> str:
         return self.pod_uid
+
+
+class StopOrder(LedgerRow):
+    """A pod or VMI that must stop. Passes delete its pods, and drop the row once it has ended."""
+
+    uid = models.CharField(max_length=64)
+    # Its workload's key.
+    key = models.CharField(max_length=330)
+    # What its tenant is told.
+    why = models.TextField()
+    actor = models.CharField(max_length=200)
+
+    def __str__(self) -> str:
+        return self.key

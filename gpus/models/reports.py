@@ -128,6 +128,12 @@ class Workload(LedgerRow):
     announced = models.BooleanField(default=False)
     group = models.CharField(max_length=253, blank=True, default="", db_default="")
     spot = models.BooleanField(default=False, db_default=False)
+    # Of its live pod or VMI, if it has one. A VM's `uid` is its own.
+    instance_uid = models.CharField(max_length=64, blank=True, default="", db_default="")
+    # The kind of the object that owns it, if one does.
+    controller = models.CharField(max_length=63, blank=True, default="", db_default="")
+    # What the timeline has said of that instance.
+    told = models.JSONField(default=list, db_default=[])
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"

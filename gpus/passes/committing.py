@@ -140,10 +140,12 @@ def _event(note: Note) -> Event:
     return Event(
         tenant_id=None if isinstance(subject, ledger_rows.NodeState) else subject.tenant_id,
         kind=events.kind_of(MODELS[type(subject)]),
-        name=subject.name,
+        name=f"{subject.namespace}/{subject.name}"
+        if isinstance(subject, ledger_rows.Workload)
+        else subject.name,
         object_id=str(subject.id),
         reason=note.reason,
         message=note.message,
         detail=note.detail,
-        actor=events.SYSTEM,
+        actor=note.actor or events.SYSTEM,
     )

@@ -17,6 +17,7 @@ from gpus.planner.observing import (
     rejected_pods,
     releases,
     replacements,
+    stop_orders,
     unstarted,
 )
 from gpus.planner.placing import awaiting_spot, bookings, gates, lending, reclaiming, serving, stopping
@@ -31,6 +32,7 @@ STEPS = (
     drains.end_abandoned,
     faults.assess,
     attachments.follow,
+    stop_orders.follow,
     unstarted.take_back,
     occupancy.follow,
     releases.finish,
@@ -59,6 +61,7 @@ STEPS = (
     gates.evict_from_draining,
     stopping.stop_due,
     reclaiming.delete_victims,
+    stopping.stop_ordered,
     # What to tell.
     reservations.report,
     workloads.report,

@@ -1,17 +1,38 @@
 from typing import Any
 
+from django.core.exceptions import RequestDataTooBig
 from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
 from rest_framework.decorators import action
+from rest_framework.exceptions import APIException
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from tenants import tenancy
-from tenants.api.serializers import RowSerializer
+from core.errors import Refusal
+from tenants import tenancy, terminations
+from tenants.api.schema import IDEMPOTENCY_KEY
+from tenants.api.serializers import RowSerializer, Strict
 from tenants.api.views import ByName, Managed
-from tenants.models import Tenant
+from tenants.models import Tenant, Termination
+from tenants.models.tenants import LONGEST_REASON
+
+
+class ReasonSerializer(Strict):
+    reason = serializers.CharField(
+        max_length=LONGEST_REASON, required=False, allow_blank=True, help_text="The tenant reads this."
+    )
+
+
+class TerminationSerializer(RowSerializer):
+    class Meta:
+        model = Termination
+        fields = ["phase", "message", "stops_at", "ended_at"]
+        extra_kwargs = {"phase": {"required": True}}
 
 
 class TenantSerializer(RowSerializer):
+    termination = TerminationSerializer(read_only=True, allow_null=True, help_text="Its own, if it has one.")
+
     class Meta:
         model = Tenant
         fields = [
@@ -21,6 +42,8 @@ class TenantSerializer(RowSerializer):
             "external_id",
             "default_cluster",
             "suspended",
+            "suspension_reason",
+            "termination",
             "vgpu_entitled",
             "created_at",
         ]
@@ -35,7 +58,7 @@ class TenantSerializer(RowSerializer):
 class Tenants(ByName, Managed):
     """Customers. A tenant's token sees only its own."""
 
-    queryset = Tenant.objects.select_related("parent", "default_cluster")
+    queryset = Tenant.objects.select_related("parent", "default_cluster", "termination")
     serializer_class = TenantSerializer
     tenants_may = "read"
     tenant_field = "pk"
@@ -49,18 +72,35 @@ class Tenants(ByName, Managed):
     def perform_destroy(self, tenant: Tenant) -> None:
         tenancy.delete_tenant(tenant, actor=self.caller.actor)
 
-    @extend_schema(request=None)
+    @extend_schema(request=ReasonSerializer, responses=TenantSerializer)
     @action(["POST"], detail=True)
     def suspend(self, request: Request, name: str) -> Response:
         """Refuse its new orders and starts, and its children's. Running work goes on."""
-        return self.shown(
-            tenancy.update_tenant(self.get_object(), {"suspended": True}, actor=self.caller.actor)
-        )
+        tenant = self.get_object()
+        return self.shown(tenancy.suspend(tenant, **self._reason(), actor=self.caller.actor))
 
     @extend_schema(request=None)
     @action(["POST"], detail=True)
     def resume(self, request: Request, name: str) -> Response:
-        """End a suspension."""
+        """End a suspension, and call off any termination."""
         return self.shown(
             tenancy.update_tenant(self.get_object(), {"suspended": False}, actor=self.caller.actor)
         )
+
+    @extend_schema(request=None, parameters=[IDEMPOTENCY_KEY])
+    @action(["POST"], detail=True, url_path="call-off-termination")
+    def call_off_termination(self, request: Request, name: str) -> Response:
+        """Call off a termination during its grace. The tenant stays suspended."""
+        tenant, actor = self.get_object(), self.caller.actor
+        answer, headers = self.once(
+            lambda: lambda: self.shown(terminations.call_off(tenant, actor=actor)).data
+        )
+        return Response(answer, headers=headers)
+
+    def _reason(self) -> dict[str, Any]:
+        """`suspend` was released taking no body, so any other than a reason is still ignored, with a warning."""
+        try:
+            has_reason = "reason" in self.request.data
+        except (APIException, Refusal, RequestDataTooBig):
+            return {}
+        return self.parsed(ReasonSerializer) if has_reason else {}

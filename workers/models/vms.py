@@ -94,6 +94,8 @@ class VM(Identified):
     should_run = models.BooleanField(
         default=True, editable=False, help_text="False from a stop to the next start."
     )
+    # Why the hoster stopped it or took its GPUs back, until the next request.
+    recalled_because = models.TextField(blank=True, default="", db_default="", editable=False)
     # Counts its starts and restarts. A guest from an earlier one is replaced.
     boot = models.PositiveIntegerField(default=1, editable=False)
     # Counts what was asked of it, so that a status never answers an older request.

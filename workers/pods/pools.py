@@ -15,6 +15,7 @@ from core.errors import Conflict, Forbidden, Invalid
 from gpus.allocation import claims
 from gpus.domain import offers
 from gpus.domain.keys import pool_key
+from gpus.domain.reasons import Reason
 from tenants import events, family, records
 from workers.models import ClusterJob, Installation, WorkerPool
 from workers.pods import deployments
@@ -46,6 +47,15 @@ def update(pool: WorkerPool, values: dict[str, Any], *, actor: str, by_tenant: b
         family.refuse_if_suspended(lineage)
     _declare(records.update(current, changes, actor=actor))
     return current
+
+
+def recall(pool: WorkerPool, why: str, actor: str) -> None:
+    """Scales it to nothing, for the hoster. Call it under the tenant's family lock."""
+    said = f"{why} It is scaled from {pool.replicas} to 0, and stays so until it is scaled up."
+    pool.replicas = 0
+    pool.save(update_fields=["replicas"])
+    events.record(pool, Reason.RECALLED, said, actor=actor)
+    _declare(pool)
 
 
 def delete(pool: WorkerPool, *, actor: str, force: bool = False) -> str:

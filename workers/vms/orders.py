@@ -15,6 +15,7 @@ from core.wording import listed
 from gpus.allocation import claims, entitlement, ledger
 from gpus.domain import offers
 from gpus.domain.keys import held_vm_key
+from gpus.domain.reasons import Reason
 from gpus.domain.wording import gpus
 from gpus.models import Claim, GPUClass
 from tenants import events, family, records
@@ -119,6 +120,20 @@ def stop(vm: VM, *, actor: str) -> VM:
     return vm
 
 
+def recall(vm: VM, why: str, actor: str, *, releases: bool) -> None:
+    """Stops it for the hoster. If its holds are released too, it turns to on demand, as when a tenant does that."""
+    with _changing(vm) as (vm, _):
+        vm.recalled_because = why
+        if releases and vm.keep_gpus:
+            holds.release(vm, why, actor=actor)
+            vm.keep_gpus, vm.stops_at = False, None
+            vm.recalled_because += " It no longer keeps its GPUs, so its next start takes them on demand."
+        if vm.should_run:
+            vm.should_run, vm.phase, vm.phase_since = False, VMPhase.STOPPING, timezone.now()
+        vm.reason, vm.message = Reason.RECALLED, vm.recalled_because
+        events.record(vm, Reason.RECALLED, vm.recalled_because, actor=actor)
+
+
 def update(vm: VM, values: dict[str, Any], *, actor: str) -> VM:
     """Resizes a stopped VM. Only `keep_gpus` can change while it runs."""
     with _changing(vm) as (vm, _):
@@ -128,6 +143,7 @@ def update(vm: VM, values: dict[str, Any], *, actor: str) -> VM:
         if resized and not is_at_rest(vm):
             raise Conflict("not_stopped", f"Stop {vm} first, and wait until it has stopped.", min(resized))
         records.update(vm, changes, actor=actor)
+        vm.recalled_because = "" if changes else vm.recalled_because
         if changes.get("keep_gpus") is False:
             holds.release(vm, "Its VM no longer keeps its GPUs.", actor=actor)
         if resized or changes.get("keep_gpus"):
@@ -178,7 +194,7 @@ def _boot(vm: VM, lineage: list[Tenant], request: str, actor: str) -> None:
     offer = vm.gpu_class.offer
     entitlement.refuse_unless_allowed(lineage, [offer])
     _check_gpus(vm, is_new=not vm.keep_gpus)
-    vm.should_run, vm.boot = True, vm.boot + 1
+    vm.should_run, vm.boot, vm.recalled_because = True, vm.boot + 1, ""
     _ask(vm, VMPhase.STARTING, request, actor)
 
 

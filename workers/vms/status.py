@@ -12,7 +12,7 @@ from gpus.domain.phases import WorkloadPhase
 from gpus.domain.reasons import Reason
 from gpus.domain.wording import gpus
 from gpus.models import GPUDevice, Workload
-from gpus.planner.reporting.workload_states import BILLED
+from gpus.planner.reporting.workload_states import BEING_STOPPED, BILLED
 from workers.models import VM
 from workers.terms import VMPhase
 from workers.vms.manifests import BOOT
@@ -48,6 +48,9 @@ def of(vm: VM, seen: Seen) -> Status:
     has_guest = bool(seen.guest) or any(hold.attachment_id for hold in seen.holds)
     if not vm.should_run and has_guest:
         return _of_ending(seen.workload, "Its guest is shutting down.")
+    if vm.recalled_because:
+        # Admission may refuse its objects for the same cause, which is no fault of the VM's.
+        return Status(VMPhase.STOPPED, Reason.RECALLED, vm.recalled_because)
     if vm.should_run and (running := _of_running(vm, seen)):
         return running
     if seen.obstacle:
@@ -88,7 +91,7 @@ def _of_running(vm: VM, seen: Seen) -> Status | None:
     if not is_of_this_boot(vm, guest):
         return seen.obstacle or Status(VMPhase.STARTING, "Restarting", "Its guest is shutting down first.")
     is_going = condition(guest, "Ready").get("reason") == "PodTerminating" or is_ending(guest)
-    if is_going or (workload and workload.reason in (Reason.RECLAIMED, Reason.HOLD_ENDING)):
+    if is_going or (workload and workload.reason in BEING_STOPPED):
         return _of_ending(workload, "Its guest was told to shut down. It starts again when it has its GPUs.")
     if workload and workload.reason in _OF_A_LOST_NODE:
         return Status(VMPhase.ERROR, workload.reason, f"{workload.message} To end it, restart it.")

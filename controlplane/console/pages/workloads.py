@@ -1,7 +1,8 @@
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 
-from controlplane.console import widgets
+from controlplane.console import fields, widgets
+from controlplane.console.actions import Action, Values
 from controlplane.console.columns import (
     BY_CLUSTER,
     BY_TENANT,
@@ -14,10 +15,13 @@ from controlplane.console.columns import (
     status_column,
     why_column,
 )
+from controlplane.console.outcomes import Outcome
 from controlplane.console.page import Page
+from controlplane.console.tenant_actions import reason_field
 from controlplane.console.widgets import Panel, badge
-from gpus.allocation import queue
+from gpus.allocation import queue, recall
 from gpus.domain.phases import WorkloadPhase
+from gpus.domain.reasons import Reason
 from gpus.models import GPUDevice, Reservation, Workload
 
 
@@ -47,13 +51,37 @@ def _in_group(key: str) -> Q:
     return Q(namespace=namespace, group=name) & ~Q(group="")
 
 
+class Stop(Action[Workload]):
+    verb, label = "stop", "Stop"
+    is_dangerous = True
+
+    def is_offered(self) -> bool:
+        return bool(self.row.instance_uid) and self.row.reason != Reason.RECALLED
+
+    def fields(self) -> fields.Fields:
+        return {"reason": reason_field("Its tenant reads this.")}
+
+    def effect(self) -> list[str]:
+        return [
+            "Its pod is deleted, whatever its own grace or a disruption budget says. Its volumes and holds stay.",
+            recall.what_follows(self.row),
+        ]
+
+    def stakes(self) -> object:
+        """A successor of the same name is another workload."""
+        return [self.row.instance_uid, *self.preview]
+
+    def perform(self, values: Values) -> Outcome:
+        recall.stop_workload(self.row, actor=self.actor, reason=values["reason"])
+        return Outcome(under_way="It is being stopped.")
+
+
 class Workloads(Page[Workload]):
     icon = "workload"
     about = "Each pod and VM that asks for GPUs, and why it waits if it does."
     tenant_field = "tenant"
     related = ("tenant", "cluster")
     ordering = ("namespace", "name")
-    has_timeline = False
     columns = (
         itself(),
         status_column(status_of, "phase"),
@@ -78,6 +106,7 @@ class Workloads(Page[Workload]):
         by("group", _in_group),
     )
     search_fields = ("name", "namespace", "kind", "tenant__name", "reason", "group")
+    verbs = (Stop,)
 
     def status(self, row: Workload) -> str:
         return status_of(row)

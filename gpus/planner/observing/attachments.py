@@ -34,7 +34,7 @@ def track(plan: Plan, attachment: Attachment) -> None:
     view = plan.after
     subject, pods = view.subject(attachment), view.pods_of(attachment)
     is_spot = any(device.spot for device in view.devices_of(attachment))
-    if is_spot:
+    if is_spot or view.must_stop(attachment.uid):
         # A deleted pod can't be bound any more, so a finalizer on it must hold nobody up.
         pods = [replace(pod, finished=True) if pod.terminating and not pod.node else pod for pod in pods]
     parts: list[Runnable] = [*pods, subject] if isinstance(subject, Vmi) else [*pods]

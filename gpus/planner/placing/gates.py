@@ -29,7 +29,8 @@ def open_or_judge(plan: Plan) -> None:
     for pod in _held_back(view):
         attachment = view.attachment_of(pod)
         if attachment and attachment.pod_uid == pod.uid:
-            if not (attachment.reclaiming_since or view.is_reclaimed(view.subject(attachment) or pod)):
+            is_leaving = view.must_stop(attachment.uid) or view.is_reclaimed(view.subject(attachment) or pod)
+            if not (attachment.reclaiming_since or is_leaving):
                 (plan.pins if names.GATE in pod.gates else plan.binds).append((pod, attachment))
         elif not view.guards(pod):
             plan.ungate.append(pod)
@@ -44,7 +45,7 @@ def unjudged(view: Snapshot) -> list[Runnable]:
             subject = view.vmi_of(pod) if pod.vmi_uid else pod
             if subject and subject.is_live and (subject is pod or view.serves_vms):
                 subjects[subject.uid] = subject
-    awake = (subjects[uid] for uid in view.parking.awake(subjects))
+    awake = (subjects[uid] for uid in view.parking.awake(subjects) if not view.must_stop(uid))
     return sorted(awake, key=lambda subject: (subject.created_at is None, subject.created_at, subject.name))
 
 

@@ -1,6 +1,6 @@
-"""Making firm ends true: the pods are deleted, whatever their grace or a disruption budget says."""
+"""Making firm ends and stop orders true: the pods are deleted, whatever their grace or a disruption budget says."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from clusters.objects.facts import Pod
 from gpus.domain import firm_ends
@@ -23,10 +23,22 @@ def stop_due(plan: Plan) -> None:
                 attachment = view.attachments.get(user.attachment_id)
                 pod = view.pods.get(attachment.pod_uid) if attachment else None
                 if attachment and pod and pod.is_live and _is_due(plan, device, pod, end):
-                    # With no grace at all, the pod would vanish while its containers still have the GPUs.
-                    most = int(SHARE_FOR_GRACE * (end - plan.now).total_seconds())
-                    plan.stop.append((pod, max(1, min(pod.grace_seconds, most))))
+                    plan.stop.append((pod, _grace(pod, end - plan.now)))
                     plan.set_wait(attachment.uid, HOLD_ENDING)
+
+
+def stop_ordered(plan: Plan) -> None:
+    """The grace is the same in every pass, since a shorter one would cut short one that is running."""
+    view = plan.after
+    for order in view.stop_orders if view.settings.enforced else ():
+        pods = (pod for pod in view.pods_under(order) if pod.is_live)
+        plan.stop += [(pod, _grace(pod, view.settings.clearing)) for pod in pods]
+        plan.set_wait(order.uid, Wait(Reason.RECALLED, order.why))
+
+
+def _grace(pod: Pod, time_left: timedelta) -> int:
+    # With no grace at all, the pod would vanish while its containers still have the GPUs.
+    return max(1, min(pod.grace_seconds, int(SHARE_FOR_GRACE * time_left.total_seconds())))
 
 
 def _is_due(plan: Plan, device: Device, pod: Pod, end: datetime) -> bool:

@@ -46,4 +46,6 @@ def row_of(plan: Plan, key: str, instance: Runnable | None) -> Workload | None:
         changed_at=plan.now,
         group=groups.name_in(groups.key_of(instance or subject)),
         spot=any(device.spot for device in own) if attachment else asks.is_spot(instance or subject),
+        instance_uid=instance.uid if instance else "",
+        controller=subject.owner.kind[:63] if subject.owner else "",
     )

@@ -13,6 +13,7 @@ from gpus.planner.observing.lost_capacity import MESSAGES
 from gpus.planner.state.snapshot import Snapshot
 
 BILLED = "Its GPUs are billed meanwhile."
+BEING_STOPPED = (Reason.HOLD_ENDING, Reason.RECLAIMED, Reason.RECALLED)
 # The kubelet goes from one to the other and back with every try.
 PULL_FAILED, PULL_BACK_OFF = "ErrImagePull", "ImagePullBackOff"
 _NAME = re.compile(r"[a-z0-9](?:[a-z0-9.-]*[a-z0-9])?")
@@ -45,7 +46,7 @@ def of_instance(
     of_pod = next(filter(None, (pod.trouble for pod in pods)), None)
     is_up = _is_up(instance, pods)
     of_guest = instance.trouble or (vm.trouble if vm and not is_up else None)
-    if wait and wait.reason in (Reason.HOLD_ENDING, Reason.RECLAIMED):
+    if wait and wait.reason in BEING_STOPPED:
         return State(WorkloadPhase.STOPPING, wait.reason, wait.message)
     if wait:
         is_quoting = wait.reason == Reason.SCHEDULER_REFUSED

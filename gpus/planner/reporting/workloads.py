@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from clusters.objects.facts import Runnable
 from gpus.domain.keys import key_of
+from gpus.planner.reporting import workload_events
 from gpus.planner.reporting.workload_rows import row_of
 from gpus.planner.state.plan import Plan
 from gpus.planner.state.snapshot import Snapshot
@@ -24,8 +25,11 @@ def report(plan: Plan) -> None:
             continue
         if (row := row_of(plan, key, instance)) is None:
             if known:
+                workload_events.tell_end(plan, known)
                 plan.drop(known)
-        elif known and (known.uid, known.reason, known.message) == (row.uid, row.reason, row.message):
+            continue
+        row = workload_events.tell_change(plan, known, row)
+        if known and (known.uid, known.reason, known.message) == (row.uid, row.reason, row.message):
             plan.put(replace(row, changed_at=known.changed_at, announced=known.announced))
         else:
             plan.put(row)

@@ -16,9 +16,10 @@ from gpus.domain.ledger_rows import (
     NodeState,
     Record,
     Reservation,
+    StopOrder,
     Workload,
 )
-from gpus.domain.phases import OnExpiry, Phase
+from gpus.domain.phases import OnExpiry, Phase, WorkloadPhase
 from gpus.domain.reasons import FOR_CAPACITY, Reason
 from gpus.planner.state.table import Table
 
@@ -84,6 +85,7 @@ class LedgerTables:
             # Every spot VM waits a moment for its pod.
             unannounced=lambda row: row.reason not in ("", Reason.WAITING_FOR_WORKLOAD) and not row.announced,
             taken_back=lambda workload: workload.reason == Reason.TAKEN_BACK,
+            waiting=lambda row: row.phase == WorkloadPhase.WAITING and (row.namespace, row.reason),
         )
         self.avoidances: Table[Avoidance] = Table(
             owner=lambda avoidance: avoidance.owner_uid, node=lambda avoidance: avoidance.node
@@ -99,6 +101,7 @@ class LedgerTables:
             group=lambda kept: kept.group,
             of_class=lambda kept: not kept.group and kept.gpu_class_id,
         )
+        self.stop_orders: Table[StopOrder] = Table(uid=lambda order: order.uid)
 
     def table(self, kind: type[Record]) -> Table[Any]:
         return getattr(self, NAMES[kind])
@@ -117,4 +120,5 @@ NAMES: dict[type[Record], str] = {
     AffectedDevice: "affected",
     Reservation: "reservations",
     KeptRoom: "kept_rooms",
+    StopOrder: "stop_orders",
 }

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from clusters.objects.facts import Facts, Pod, Runnable
 from gpus.domain import transitions
-from gpus.domain.ledger_rows import Attachment, Device, NodeState, Record, Reservation
+from gpus.domain.ledger_rows import Attachment, Device, NodeState, Record, Reservation, Workload
 from gpus.domain.offers import Offer
 from gpus.domain.reasons import Wait
 from gpus.domain.transitions import Tick, Transition, When
@@ -23,15 +23,18 @@ from gpus.planner.state.earmarks import Earmark
 from gpus.planner.state.snapshot import Snapshot
 
 R = TypeVar("R", bound=Record)
+Subject = Device | NodeState | Reservation | Workload
 
 
 class Note(NamedTuple):
     """An event for the timeline. Tenants don't see `detail`."""
 
-    subject: Device | NodeState | Reservation
+    subject: Subject
     reason: str
     message: str
     detail: str = ""
+    # Whose wish the pass carried out, if it was not gpuplane's own.
+    actor: str = ""
 
 
 class Declaration(NamedTuple):
@@ -145,10 +148,8 @@ class Plan:
         else:
             self._waits.pop(uid, None)
 
-    def note(
-        self, subject: Device | NodeState | Reservation, reason: str, message: str, detail: str = ""
-    ) -> None:
-        self.notes.append(Note(subject, reason, message, detail))
+    def note(self, subject: Subject, reason: str, message: str, detail: str = "", actor: str = "") -> None:
+        self.notes.append(Note(subject, reason, message, detail, actor))
 
     def when(self, at: datetime | None = None, estimated: bool = False) -> When:
         return When(self.now, at, estimated)

@@ -19,6 +19,7 @@ from gpus.domain.ledger_rows import (
     NodeState,
     Record,
     Reservation,
+    StopOrder,
     Workload,
     derived_id,
 )
@@ -199,6 +200,13 @@ class Snapshot(LedgerTables):
             *(p for p in launchers if p is not own and self.attachment_of(p) == attachment),
         ]
 
+    def pods_under(self, order: StopOrder) -> list[Pod]:
+        """The pod itself, or a VMI's launchers. Never those of a successor with the same name."""
+        attachment = self.attachments.first("uid", order.uid)
+        attached = self.pods_of(attachment) if attachment else []
+        named = (pod for pod in self.pods.where("key", order.key) if order.uid in (pod.uid, pod.vmi_uid))
+        return [*attached, *(pod for pod in named if pod not in attached)]
+
     def attachment_of(self, pod: Pod) -> Attachment | None:
         found = self.attachments.first("pod", pod.uid) or self.attachments.first("uid", pod.uid)
         if found or not pod.vmi_uid:
@@ -271,6 +279,10 @@ class Snapshot(LedgerTables):
     def is_reclaimed(self, workload: Runnable) -> bool:
         attachment = self.attachments.first("uid", workload.uid) if self.devices.ids("reclaimed") else None
         return bool(attachment and any(device.reclaimed_at for device in self.devices_of(attachment)))
+
+    def must_stop(self, uid: str) -> bool:
+        """Whether the pod or VMI has a stop order."""
+        return bool(self.stop_orders.ids("uid", uid))
 
     def keeps_unbilled_gpus(self, attachment: Attachment) -> bool:
         devices = self.devices.where("attachment", attachment.id)
@@ -364,7 +376,7 @@ class Snapshot(LedgerTables):
             room = self._rooms.get(row.name)
             if room is None or room.service != Service.of(room.node, row):
                 self._stale_rooms.add(row.name)
-        elif isinstance(row, Workload):
+        elif isinstance(row, Workload | StopOrder):
             self.changed.add(row.key)
         elif isinstance(row, Claim):
             self.changed.add(row.owner)
