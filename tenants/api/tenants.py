@@ -102,5 +102,7 @@ class Tenants(ByName, Managed):
         try:
             has_reason = "reason" in self.request.data
         except (APIException, Refusal, RequestDataTooBig):
+            self._has_parsed_body = True
+            self.warnings.append("The body can't be read, so it was ignored.")
             return {}
         return self.parsed(ReasonSerializer) if has_reason else {}

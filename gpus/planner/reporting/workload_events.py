@@ -21,8 +21,10 @@ def tell_change(plan: Plan, known: Workload | None, row: Workload) -> Workload:
     elif row.reason == Reason.RECLAIMED and row.reason not in told:
         plan.note(row, Reason.RECLAIMED, row.message)
         told = [*told, row.reason]
-    elif row.phase == WorkloadPhase.WAITING and row.reason not in told and _is_a_new_wait(plan, row):
-        plan.note(row, "Waiting", f"{row.reason}: {row.message}")
+    elif row.phase == WorkloadPhase.WAITING and row.reason not in (*told, *_PASSING):
+        # Of a thousand pods that wait alike in one namespace, the first speaks for all.
+        if not plan.after.workloads.ids("waiting", (row.namespace, row.reason)):
+            plan.note(row, "Waiting", f"{row.reason}: {row.message}")
         told = [*told, row.reason]
     return replace(row, told=told) if told else row
 
@@ -49,8 +51,3 @@ def _told_before(plan: Plan, known: Workload | None, row: Workload) -> list[str]
     tell_end(plan, known)
     # A row from before workloads had events names no instance. What ran then has not just started.
     return [STARTED] if known.phase == WorkloadPhase.RUNNING and not known.instance_uid else []
-
-
-def _is_a_new_wait(plan: Plan, row: Workload) -> bool:
-    """Of a thousand pods that wait alike in one namespace, the first speaks for all."""
-    return row.reason not in _PASSING and not plan.after.workloads.ids("waiting", (row.namespace, row.reason))

@@ -187,6 +187,8 @@ def test_the_rules_load_and_name_only_metrics_that_exist(prometheus):
     named = {name for rule in RULES for name in re.findall(r"(?:gpuplane|django)_\w+", rule["expr"])}
     # This one has a series only during an incident. Another test sees its alerts fire.
     named.remove("gpuplane_node_incident")
+    # And this one only while a termination waits. The tests of terminations read it.
+    named.remove("gpuplane_termination_overdue_seconds")
     wait_for(lambda: named <= set(prometheus("label/__name__/values")), "every metric of the rules")
     placed = prometheus("query", query="gpuplane_time_to_place_seconds_count")["result"]
     assert int(placed[0]["value"][1]) >= 3

@@ -58,7 +58,9 @@ def told(client):
 
 
 def overdue():
-    (metric,) = (each for each in tenant_metrics.collect() if "termination" in each.name)
+    (metric,) = (
+        each for each in tenant_metrics.collect() if each.name == "gpuplane_termination_overdue_seconds"
+    )
     return {sample.labels["tenant"]: sample.value for sample in metric.samples}
 
 

@@ -253,7 +253,12 @@ def check_nothing_is_left_to_do(world, plan):
         snapshot.queue_alarms = plan.after.queue_alarms
         again = planner.decide(snapshot, world.clock.now, full=False)
         changes = [c for c in again.changes() if not any(excuse(snapshot, *c) for excuse in EXCUSES)]
-        assert (changes, again.ticks, again.notes, again.switches) == ([], [], [], [])
+        # A new reason to wait is told with the change of its row, which may have an excuse.
+        changed = {row_id for _, row_id, _ in again.changes()}
+        notes = [
+            note for note in again.notes if not (note.reason == "Waiting" and note.subject.id in changed)
+        ]
+        assert (changes, again.ticks, notes, again.switches) == ([], [], [], [])
 
 
 def only_adds_an_avoided_node(snapshot, kind, row_id, row):

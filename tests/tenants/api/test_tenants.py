@@ -75,6 +75,9 @@ def test_me_shows_a_hoster_no_tenant(hoster, acme):
         "role": "hoster",
         "tenant": None,
         "read_only": False,
+        "suspended": False,
+        "suspension_reason": "",
+        "termination": None,
         "namespaces": [],
         "quotas": [],
     }
