@@ -33,6 +33,7 @@ app.add_defaults(
         "beat_schedule": {
             **every(2, "gpuplane.passes"),
             **every(2, "gpuplane.pools"),
+            **every(10, "gpuplane.reminders"),
             **every(20, "gpuplane.rollups"),
             **every(20, "gpuplane.currency"),
             **every(3600, "gpuplane.prune"),

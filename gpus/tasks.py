@@ -3,8 +3,10 @@ from uuid import UUID
 from celery import shared_task
 
 from clusters import pass_state
-from core import nudges
+from core import jobs, nudges
+from gpus.allocation import reminders, termination
 from gpus.passes import running
+from tenants.models import Termination
 
 
 @shared_task(name=pass_state.PASS_TASK)
@@ -18,3 +20,11 @@ def run_pass(cluster_id: str) -> None:
 def schedule_passes() -> None:
     for cluster_id in running.due():
         nudges.send(pass_state.PASS_TASK, str(cluster_id))
+
+
+@shared_task(name="gpuplane.reminders")
+def remind() -> None:
+    reminders.remind()
+
+
+jobs.register(Termination, termination.run)

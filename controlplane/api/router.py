@@ -3,6 +3,7 @@ from rest_framework.routers import SimpleRouter
 from clusters.api.kubeconfigs import Kubeconfigs
 from controlplane.api.clusters import Clusters
 from controlplane.api.namespaces import Namespaces
+from controlplane.api.tenants import Tenants
 from gpus.api.classes import GPUClasses
 from gpus.api.devices import Devices
 from gpus.api.earnings import Earnings
@@ -15,7 +16,6 @@ from gpus.api.usage import Usage
 from gpus.api.workloads import Workloads
 from tenants.api.events import Events
 from tenants.api.members import Members
-from tenants.api.tenants import Tenants
 from tenants.api.tokens import Tokens
 from tenants.api.webhooks import Webhooks
 from workers.api.clouds import CloudCredentials, Orphans

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
+from django.utils import timezone
 from prometheus_client import Metric
 
 from controlplane import rollups
 from controlplane.metrics.families import counter, gauge
 from gpus.allocation import quotas
 from gpus.models import GPUClass, Quota
-from tenants.models import Tenant
+from tenants.models import Tenant, Termination
 
 LABELS = ("tenant", "gpu_class")
 # No class can be named so.
@@ -26,6 +27,15 @@ def collect() -> Iterator[Metric]:
         if class_id in classes
     )
     yield gauge("tenant_gpus", "GPUs that count for the tenant itself.", LABELS, own)
+
+    now = timezone.now()
+    due = Termination.objects.filter(ended_at=None, stops_at__lte=now).values_list("tenant__name", "stops_at")
+    yield gauge(
+        "termination_overdue_seconds",
+        "How long ago the grace ended, of a termination that still waits for GPUs.",
+        ["tenant"],
+        ((name, (now - stops_at).total_seconds()) for name, stops_at in due),
+    )
 
     limits, uses = [], []
     for standing in quotas.standings(list(Quota.objects.all()), used):

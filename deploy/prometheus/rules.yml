@@ -116,6 +116,13 @@ groups:
         annotations:
           summary: "{{ $labels.tenant }} has {{ $value }} GPUs more than its quota for {{ $labels.gpu_class }}."
           runbook: docs/monitoring.md#gpuplanetenantoverquota
+      - alert: GpuplaneTerminationStuck
+        expr: max by (tenant) (gpuplane_termination_overdue_seconds) > 900
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.tenant }} still has GPUs, 15 minutes after the grace of its termination."
+          runbook: docs/monitoring.md#gpuplaneterminationstuck
       - alert: GpuplaneVMsFailing
         expr: sum by (cluster) (max by (cluster, tenant) (gpuplane_vms{phase="Error"})) > 0
         for: 10m

@@ -38,6 +38,7 @@ MODELS: dict[type[Record], type[models.LedgerRow]] = {
     ledger_rows.AffectedDevice: models.AffectedDevice,
     ledger_rows.Reservation: models.Reservation,
     ledger_rows.KeptRoom: models.KeptRoom,
+    ledger_rows.StopOrder: models.StopOrder,
 }
 # A pass needs these only until they have ended.
 HISTORIES = (ledger_rows.Incident, ledger_rows.AffectedDevice, ledger_rows.Reservation)
@@ -148,6 +149,7 @@ class Loader:
             patience=timedelta(seconds=settings.GPUPLANE_PATIENCE_SECONDS),
             clearing=ledger.clearing(),
             spot_notice=timedelta(seconds=settings.GPUPLANE_SPOT_NOTICE_SECONDS),
+            reasons_for_suspension=family.reasons_for_suspension(),
         )
 
     def _read_mirror(self, found: Sequence[Feed]) -> None:

@@ -48,6 +48,7 @@ class Reason(StrEnum):
     RECLAIMING = "Reclaiming"
     RECLAIMED = "Reclaimed"
     RECLAIM_OVERDUE = "ReclaimOverdue"
+    RECALLED = "Recalled"
     # Of a reservation.
     NODE_UNAVAILABLE = "NodeUnavailable"
     CANCELLED = "Cancelled"

@@ -9,6 +9,7 @@ from gpus.models.ledger import (
     JournalEntry,
     KeptRoom,
     LedgerRow,
+    StopOrder,
 )
 from gpus.models.reports import ClassStatus, Node, PlacementTime, ReclaimTime, Workload
 from gpus.models.reservations import Reservation
@@ -37,6 +38,7 @@ __all__ = [
     "ReclaimTime",
     "Reservation",
     "SpotChange",
+    "StopOrder",
     "UsageRecord",
     "Workload",
 ]

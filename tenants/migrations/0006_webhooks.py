@@ -10,7 +10,7 @@ import core.fields
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("tenants", "0004_roles_and_invitations"),
+        ("tenants", "0005_terminations"),
     ]
 
     operations = [

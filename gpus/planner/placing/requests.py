@@ -120,7 +120,8 @@ def blocker(view: Snapshot, request: Request) -> Wait | None:
         return NOT_ENFORCED
     is_new = request.workload or request.devices[0].phase == Phase.PENDING
     if is_new and request.devices[0].tenant_id in view.settings.suspended:
-        return SUSPENDED
+        why = view.settings.reasons_for_suspension.get(request.devices[0].tenant_id)
+        return SUSPENDED._replace(message=f"The tenant is suspended. {why}") if why else SUSPENDED
     if request.workload and (wait := term_limits.excess(request.workload)):
         return wait
     if (wait := _class_blocker(view, request)) and not in_each_class(view, request):

@@ -32,6 +32,8 @@ class HosterSettings:
     patience: timedelta = timedelta(minutes=10)
     clearing: timedelta = timedelta(minutes=2)
     spot_notice: timedelta = timedelta(seconds=30)
+    # By tenant, for those that were given one.
+    reasons_for_suspension: dict[UUID, str] = field(default_factory=dict)
 
     def tenant_of(self, namespace: str) -> UUID | None:
         return None if namespace in self.exempt else self.owners.get(namespace, self.default_tenant)

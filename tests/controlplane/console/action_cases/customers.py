@@ -2,7 +2,7 @@ from axes.models import AccessAttempt
 from django.contrib.auth.models import User
 
 from clusters.models import Cluster, Kubeconfig, Namespace
-from gpus.models import GPUClass, Quota
+from gpus.models import GPUClass, Quota, Workload
 from tenants import tokens
 from tenants.models import Member, Tenant, Token
 from tests.controlplane.console import PASSWORD, twice
@@ -15,6 +15,9 @@ def cases(rows):
         (Tenant, "edit"): ({"external_id": "cus_1"}, "Changed external id to cus_1."),
         (Tenant, "suspend"): ({}, "No new orders or starts"),
         (Tenant, "resume"): ({}, "Resumed."),
+        (Tenant, "terminate"): ({"reason": "Unpaid."}, "Termination scheduled"),
+        (Tenant, "call_off"): ({}, "has no termination"),
+        (Workload, "stop"): ({}, "nothing to stop"),
         (Tenant, "delete"): ({}, "still has"),
         (Namespace, "add"): (
             {"tenant": tenant, "cluster": cluster, "name": "more"},
