@@ -16,7 +16,7 @@ from msgspec import Struct
 from controlplane import earmarks
 from controlplane.models import Rollup
 from gpus.allocation import quotas
-from gpus.billing import earnings, summaries
+from gpus.billing import closing, earnings, summaries
 from gpus.domain.phases import UsageKind
 from gpus.models import Earning, Quota, UsageRecord
 from tenants.models import Tenant
@@ -76,6 +76,11 @@ class Earmarked(Struct):
     gpus: int = 0
 
 
+class MonthToClose(Struct):
+    month: str = ""
+    unpriced_classes: list[str] = []
+
+
 def read(kind: type[S]) -> S:
     data = Rollup.objects.filter(name=kind.__name__).values_list("data", flat=True).first()
     return msgspec.json.decode(data, type=kind) if data else kind()
@@ -85,6 +90,8 @@ def refresh(now: datetime | None = None) -> None:
     now = now or timezone.now()
     _store(_over_quota(), now)
     _store(Earmarked(earmarks.by_class().total()), now)
+    month = closing.due(now)
+    _store(MonthToClose(str(month), closing.unpriced_classes(month)) if month else MonthToClose(), now)
     _refresh_usage(now)
 
 

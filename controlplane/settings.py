@@ -92,6 +92,7 @@ elif PUBLIC_HOST in LOOPBACK_HOSTS:
     # These checks ask for TLS, which traffic that stays on this machine can do without.
     SILENCED_SYSTEM_CHECKS += ["security.W004", "security.W008", "security.W012", "security.W016"]
 
+GPUPLANE_HOSTER_NAME = text("GPUPLANE_HOSTER_NAME", PUBLIC_HOST)[:200]
 GPUPLANE_SUPPORT = text("GPUPLANE_SUPPORT", "your hoster")
 GPUPLANE_INVITATION_SECONDS = number("GPUPLANE_INVITATION_SECONDS", 7 * 24 * 3600, least=1)
 GPUPLANE_MAIL = mail_server("EMAIL_URL")

@@ -4,9 +4,12 @@ from celery import shared_task
 
 from clusters import pass_state
 from core import jobs, nudges
-from gpus.allocation import reminders, termination
+from gpus.allocation import budgets, reminders, termination
+from gpus.models import Budget
 from gpus.passes import running
 from tenants.models import Termination
+
+jobs.register(Budget, budgets.look)
 
 
 @shared_task(name=pass_state.PASS_TASK)

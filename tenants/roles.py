@@ -14,10 +14,10 @@ class MemberRole(StrEnum):
 
 # Each completes "They may".
 PURPOSES = {
-    MemberRole.OWNER: "order and release GPUs and VMs, issue tokens, and manage members",
+    MemberRole.OWNER: "order and release GPUs and VMs, issue tokens, set budgets, and manage members",
     MemberRole.MEMBER: "order and release GPUs and VMs, and issue tokens",
     MemberRole.VIEWER: "read everything, and change nothing",
-    MemberRole.BILLING: "read usage, prices, quotas and what is ordered",
+    MemberRole.BILLING: "read statements, budgets, usage, prices, quotas and what is ordered",
 }
 
 NONE: frozenset[str] = frozenset()
@@ -46,6 +46,9 @@ RIGHTS = {
     "gpus.price": (READ, READ, READ, READ),
     "gpus.usagerecord": (READ, READ, READ, READ),
     "gpus.earning": (READ, READ, READ, READ),
+    "gpus.statement": (READ, READ, READ, READ),
+    "gpus.adjustment": (READ, READ, READ, READ),
+    "gpus.budget": (WRITE, READ, READ, READ),
     "workers.workerpool": (WRITE, WRITE, READ, NONE),
     "workers.vm": (WRITE, WRITE, READ, READ),
     "workers.vmimage": (READ, READ, READ, READ),

@@ -1,7 +1,7 @@
 from copy import copy
 from typing import Any
 
-from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field, extend_schema_view
 from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -12,9 +12,10 @@ from clusters.enrolment import registration
 from clusters.kube import kubeconfig
 from clusters.models import Cluster, Health, PassState
 from gpus.allocation import stranded_holds
+from gpus.billing import settling
 from gpus.inventory import cluster_changes
 from tenants import records
-from tenants.api.serializers import RowSerializer
+from tenants.api.serializers import Moment, RowSerializer
 from tenants.api.views import ByName, Managed
 
 CONFIRM = OpenApiParameter("confirm", bool, description="Go ahead although tenants have holds there.")
@@ -41,15 +42,24 @@ class ClusterSerializer(RowSerializer):
         help_text="Whether the webhooks are installed. It follows `mode` with the next pass that succeeds.",
     )
     last_pass = PassSerializer(source="passes", read_only=True)
+    settled_until = serializers.SerializerMethodField(help_text="No usage before this can still change.")
 
     class Meta:
         model = Cluster
         hoster_fields = [
             *("exempt_namespaces", "default_tenant", "schedulers", "kubevirt_controller", "admission_url"),
             *("ssh_service_type", "ssh_host", "storage_class", "tenant_api_url"),
-            *("class_fallback", "server", "enforcing", "last_pass", "kubeconfig"),
+            *("class_fallback", "server", "enforcing", "last_pass", "settled_until", "kubeconfig"),
         ]
         fields = ["name", "mode", "health", *hoster_fields]
+
+    @extend_schema_field(Moment())
+    def get_settled_until(self, cluster: Cluster) -> str | None:
+        """Worked out once for the whole list."""
+        known = self.context.setdefault("settled", {})
+        if cluster.pk not in known:
+            known |= settling.of(list(getattr(self.parent, "instance", None) or [cluster]))
+        return Moment().to_representation(known[cluster.pk].until)
 
     def create(self, values: dict[str, Any]) -> Cluster:
         return enrolment.add(**values, actor=self.caller.actor)

@@ -4,6 +4,8 @@ from clusters.api.kubeconfigs import Kubeconfigs
 from controlplane.api.clusters import Clusters
 from controlplane.api.namespaces import Namespaces
 from controlplane.api.tenants import Tenants
+from gpus.api.adjustments import Adjustments
+from gpus.api.budgets import Budgets
 from gpus.api.classes import GPUClasses
 from gpus.api.devices import Devices
 from gpus.api.earnings import Earnings
@@ -12,6 +14,7 @@ from gpus.api.nodes import Nodes
 from gpus.api.prices import Prices
 from gpus.api.quotas import Quotas
 from gpus.api.reservations import Reservations
+from gpus.api.statements import Statements
 from gpus.api.usage import Usage
 from gpus.api.workloads import Workloads
 from tenants.api.events import Events
@@ -40,6 +43,9 @@ ROUTES = {
     "prices": Prices,
     "usage": Usage,
     "earnings": Earnings,
+    "statements": Statements,
+    "adjustments": Adjustments,
+    "budgets": Budgets,
     "events": Events,
     "webhooks": Webhooks,
     "vm-images": VMImages,

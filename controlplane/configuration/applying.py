@@ -79,6 +79,11 @@ class _Run:
         key = section.key_of(values)
         if (twin := self.seen.setdefault((section, key), entry)) is not entry:
             raise Invalid(None, f"This is already in {twin.file}, line {twin.node.line}.")
+        for name, wanted in section.only:
+            if values.get(name, wanted) != wanted:
+                raise Invalid(
+                    name, f"A file can have only {wanted} here. Use the console or the API for others."
+                )
         known = self.before[section].get(key, {})
         changes = {n: v for n, v in values.items() if n not in known or _as_text(v) != _as_text(known[n])}
         if known and not changes:

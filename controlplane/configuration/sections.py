@@ -22,6 +22,8 @@ class Section:
     identity: tuple[str, ...] = ("name",)
     # Applied, and never printed.
     secret: tuple[str, ...] = ()
+    # Only the objects with these values are configuration.
+    only: tuple[tuple[str, Any], ...] = ()
 
     @property
     def view(self) -> Any:
@@ -41,7 +43,7 @@ class Section:
 
     def find(self, key: Key) -> Any:
         lookups = {self.view.filters[field]: part for field, part in zip(self.identity, key, strict=True)}
-        return self.view.queryset.filter(**lookups).first()
+        return self.view.queryset.filter(*self.only, **lookups).first()
 
     def stored(self) -> dict[Key, Values]:
         """Every object that is not on its way out, as plain data."""
@@ -53,7 +55,7 @@ class Section:
         return {key: by_key[key] for key in sorted(by_key, key=self.label)}
 
     def _live(self) -> QuerySet[Any]:
-        rows = self.view.queryset.prefetch_related(None)
+        rows = self.view.queryset.prefetch_related(None).filter(*self.only)
         if "gpu_class" in self.identity:
             # A quota or a price goes with its class.
             return rows.filter(gpu_class__deleted_at=None)
@@ -65,10 +67,12 @@ TENANTS = Section("tenants")
 NAMESPACES = Section("namespaces", ("cluster", "name"))
 QUOTAS = Section("quotas", ("tenant", "gpu_class"))
 PRICES = Section("prices", ("tenant", "gpu_class"))
+# A prepaid total is money that was paid, and applying an older file must not take a top-up back.
+BUDGETS = Section("budgets", ("tenant", "action"), only=(("period", "month"), ("set_by_tenant", False)))
 WORKER_POOLS = Section("worker-pools", ("cluster", "namespace", "name"), secret=("env",))
 MACHINE_POOLS = Section("machine-pools")
 VM_IMAGES = Section("vm-images")
-SECTIONS = (CLASSES, VM_IMAGES, TENANTS, NAMESPACES, QUOTAS, PRICES, WORKER_POOLS, MACHINE_POOLS)
+SECTIONS = (CLASSES, VM_IMAGES, TENANTS, NAMESPACES, QUOTAS, PRICES, BUDGETS, WORKER_POOLS, MACHINE_POOLS)
 # Here a section refers only to those before it.
 IN_APPLYING_ORDER = (TENANTS, *(section for section in SECTIONS if section is not TENANTS))
 

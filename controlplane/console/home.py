@@ -9,14 +9,24 @@ from django.utils import timezone
 
 from clusters.models import Cluster, Mode, Namespace
 from controlplane import rollups
-from controlplane.console import attention, charts, tenant_home, webhook_attention, widgets
+from controlplane.console import attention, billing_attention, charts, tenant_home, webhook_attention, widgets
 from controlplane.console.page import PageSite
 from controlplane.console.viewer import Viewer
 from controlplane.console.widgets import url, url_of
 from core.wording import counted
 from gpus.domain.phases import Phase, WorkloadPhase
 from gpus.inventory import waiting
-from gpus.models import ClassStatus, Earning, GPUClass, GPUDevice, Reservation, UsageRecord, Workload
+from gpus.models import (
+    Budget,
+    ClassStatus,
+    Earning,
+    GPUClass,
+    GPUDevice,
+    Reservation,
+    Statement,
+    UsageRecord,
+    Workload,
+)
 from tenants.models import Tenant
 from workers.models import VM
 
@@ -45,11 +55,13 @@ def context(site: PageSite, request: HttpRequest) -> dict[str, Any]:
         *attention.of_workloads(workloads),
         *attention.of_vms(viewer.own(VM.objects.all(), "tenant")),
         *webhook_attention.items(viewer),
+        *billing_attention.of_budgets(viewer.own(Budget.objects.all(), "tenant")),
     ]
     if viewer.sees_fleet:
         rows = ClassStatus.objects.select_related("cluster", "gpu_class")
         statuses = list(rows.order_by("gpu_class__name", "cluster__name"))
         items += [*attention.of_nodes(), *attention.of_fleet(statuses), *attention.of_clouds()]
+        items += billing_attention.of_month(now, may_close=viewer.has("change", Statement))
         if site.may_see(request, GPUClass) and statuses:
             found |= {"classes": _classes(statuses), "figures": [*_figures(statuses), _waiting()]}
         steps = _steps() if viewer.has("add", Cluster) else []

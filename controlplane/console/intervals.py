@@ -57,9 +57,10 @@ def _name(record: Any) -> str:
 
 
 RECORD = Column("Record", _name)
+BY_PAYER = by("tenant", _of_tenant, _tenants)
 INTERVAL_FILTERS = (
     by("month", lambda month: summaries.during(*window(month)), lambda _: months()),
-    by("tenant", _of_tenant, _tenants),
+    BY_PAYER,
     by("class", "gpu_class", names_of(GPUClass)),
     by("cluster", "cluster", names_of(Cluster)),
     by("device", "device_id"),

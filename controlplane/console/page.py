@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, Generic
 
 from django.contrib import admin, messages
+from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.admin.templatetags.admin_list import result_headers
 from django.contrib.admin.views.main import ERROR_FLAG
 from django.core.exceptions import PermissionDenied, ValidationError
@@ -165,6 +166,13 @@ class Page(admin.ModelAdmin, Generic[Row]):
             "pages": listing.paginator.get_page(listing.page_num),
         }
         return response
+
+    def narrowed(self, request: HttpRequest) -> QuerySet[Row]:
+        """All the rows that the list's filters and search allow."""
+        try:
+            return self.get_changelist_instance(request).queryset
+        except IncorrectLookupParameters:
+            raise Http404 from None
 
     def table(self, request: HttpRequest, rows: list[Row], without: Sequence[str] = ()) -> Table:
         """`without` lists the keys of the columns to leave out."""

@@ -18,6 +18,8 @@ from controlplane.console import class_calendar, fleet_map, home, own_tenants, q
 from controlplane.console.entrances import password, routes
 from controlplane.console.page import Page, PageSite, is_refresh
 from controlplane.console.pages import (
+    adjustments,
+    budgets,
     classes,
     clouds,
     clusters,
@@ -35,6 +37,7 @@ from controlplane.console.pages import (
     quotas,
     reservations,
     ssh_keys,
+    statements,
     tenants,
     tokens,
     usage,
@@ -47,6 +50,8 @@ from controlplane.console.pages import (
 )
 from controlplane.console.viewer import Viewer
 from gpus.models import (
+    Adjustment,
+    Budget,
     Earning,
     GPUClass,
     GPUDevice,
@@ -55,6 +60,7 @@ from gpus.models import (
     Price,
     Quota,
     Reservation,
+    Statement,
     UsageRecord,
     Workload,
 )
@@ -87,7 +93,14 @@ MENU: dict[str, dict[type[Model], type[Page[Any]]]] = {
         Namespace: namespaces.Namespaces,
         Quota: quotas.Quotas,
     },
-    "Billing": {UsageRecord: usage.Usage, Earning: earnings.Earnings, Price: prices.Prices},
+    "Billing": {
+        Statement: statements.Statements,
+        UsageRecord: usage.Usage,
+        Earning: earnings.Earnings,
+        Adjustment: adjustments.Adjustments,
+        Budget: budgets.Budgets,
+        Price: prices.Prices,
+    },
     "Access": {
         Member: members.Members,
         SSHKey: ssh_keys.SSHKeys,

@@ -14,7 +14,7 @@ from controlplane.console.widgets import Panel, Table, url
 from gpus.billing import summaries
 from gpus.domain.phases import WorkloadPhase
 from gpus.inventory import availability
-from gpus.models import ClassStatus, GPUClass, GPUDevice, Quota, UsageRecord, Workload
+from gpus.models import Budget, ClassStatus, GPUClass, GPUDevice, Quota, UsageRecord, Workload
 from tenants.models import Tenant
 from workers.models import VM, SSHKey, VMImage
 
@@ -36,6 +36,7 @@ def context(site: PageSite, request: HttpRequest, tenant: Tenant) -> dict[str, A
         listing(VM),
         listing(Workload, "What waits", phase=WorkloadPhase.WAITING),
         listing(GPUDevice),
+        listing(Budget),
         listing(Quota),
         quotas_of_parents(site.page_for(Quota), request, [tenant]),
         _offers(Viewer.of(request), tenant),

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 from urllib.parse import urlencode
 
@@ -16,7 +17,7 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from core.money import exact
+from core.money import exact, worded
 
 # The parts of a class's GPUs. Once a tally is `drawn`, they don't overlap.
 STATES = {
@@ -149,11 +150,11 @@ def stamp_cell(at: datetime | None) -> str:
     return format_html('<span class="stamp">{}</span>', stamp(at)) if at else ""
 
 
-def money(amount: Decimal, currency: str) -> str:
-    return f"{amount:,.2f} {currency}"
+def money(amount: Decimal | Fraction, currency: str) -> str:
+    return worded(amount, currency)
 
 
-def cost(amount: Decimal) -> str:
+def cost(amount: Decimal | Fraction) -> str:
     return money(amount, settings.GPUPLANE_CURRENCY)
 
 

@@ -10,7 +10,7 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from controlplane.metrics import fleet, hardware, pools, reservations, tenants, webhooks
+from controlplane.metrics import billing, fleet, hardware, pools, reservations, tenants, webhooks
 
 
 class Everything(Collector):
@@ -18,7 +18,7 @@ class Everything(Collector):
         # Each gunicorn worker writes its own counts to that folder, and any of them can add them up.
         is_shared = "PROMETHEUS_MULTIPROC_DIR" in os.environ
         yield from (MultiProcessCollector(None) if is_shared else REGISTRY).collect()
-        for source in (fleet, hardware, reservations, tenants, pools, webhooks):
+        for source in (fleet, hardware, reservations, tenants, billing, pools, webhooks):
             yield from source.collect()
 
 

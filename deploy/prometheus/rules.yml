@@ -179,3 +179,18 @@ groups:
         annotations:
           summary: "The mail server has not taken the mail about {{ $value }} events."
           runbook: docs/monitoring.md#gpuplanemailfailing
+      - alert: GpuplaneMonthNotClosed
+        expr: max(gpuplane_month_open_seconds) > 7 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "A month ended over a week ago, and has no statements yet."
+          runbook: docs/monitoring.md#gpuplanemonthnotclosed
+      - alert: GpuplanePrepaidOverdrawn
+        expr: min by (tenant) (gpuplane_budget_remaining{period="prepaid", set_by="hoster"}) < 0
+          and min by (tenant) (delta(gpuplane_budget_remaining{period="prepaid", set_by="hoster"}[15m])) < 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.tenant }} has spent what it prepaid, and goes on spending."
+          runbook: docs/monitoring.md#gpuplaneprepaidoverdrawn

@@ -30,7 +30,12 @@ from tenants import family
 from tenants.models import Tenant
 
 # Refusals whose cause passes with time. A workload that a controller owns waits at the gate in place of them.
-PASSING = (Reason.DEVICE_IN_USE.code, Reason.QUOTA_EXCEEDED.code, Reason.POOL_AT_LIMIT.code)
+PASSING = (
+    Reason.DEVICE_IN_USE.code,
+    Reason.QUOTA_EXCEEDED.code,
+    Reason.POOL_AT_LIMIT.code,
+    Reason.BUDGET_EXCEEDED.code,
+)
 
 
 def kind_of(workload: Runnable) -> str:
@@ -59,7 +64,9 @@ def attach(
 
 def _attach(cluster: Cluster, workload: Runnable, grant: Grant, seen: bool, ended: Collection[UUID]) -> UUID:
     lineage = family.lock(grant.tenant_id)
-    entitlement.refuse_unless_allowed(lineage, grant.counts)
+    may_go_inside = not grant.held and grant.on_demand.keys() <= grant.shared
+    inside = entitlement.Place(cluster.pk, workload.namespace) if may_go_inside else None
+    entitlement.refuse_unless_allowed(lineage, grant.counts, inside)
     entitlement.refuse_unless_offered(lineage, cluster.pk, grant.on_demand.keys() - grant.shared)
     with ledger.editing(cluster.pk, nudge=False) as edit:
         attachment = Attachment(

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from clusters.objects.facts import Vm
 from gpus.allocation import entitlement, ledger, quotas
-from gpus.domain.keys import vm_key
+from gpus.domain.keys import namespace_in, vm_key
 from gpus.domain.ledger_rows import derived_id
 from gpus.domain.offers import Offer
 from gpus.domain.quota_arithmetic import Line
@@ -57,7 +57,9 @@ def _write(
         had = {class_id: claim.count for class_id, claim in known.items()}
         wanted = {offer.id: count for offer, count in counts.items() if count}
         if grown := [offer for offer, count in counts.items() if count > had.get(offer.id, 0)]:
-            entitlement.refuse_unless_allowed(lineage, grown)
+            entitlement.refuse_unless_allowed(
+                lineage, grown, entitlement.Place(cluster_id, namespace_in(owner))
+            )
             entitlement.refuse_unless_offered(lineage, cluster_id, [o for o in grown if o not in held])
         growth = {
             class_id: wanted.get(class_id, 0) - had.get(class_id, 0)

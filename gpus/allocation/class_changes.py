@@ -57,7 +57,7 @@ def is_out_of_reach(tenant_id: UUID, counts: Mapping[Offer, int]) -> bool:
     lineage = family.lineage(tenant_id)
     limits = [(quota.gpu_class_id, quota.limit) for quota in quotas.applying_to(lineage)]
     return any(
-        not entitlement.is_allowed(lineage, offer)
+        not entitlement.is_entitled(lineage, offer)
         or any(class_id == offer.id and limit < count for class_id, limit in limits)
         for offer, count in counts.items()
     )

@@ -15,7 +15,7 @@ from clusters.models import Cluster
 from clusters.objects import names
 from core.errors import Conflict, Invalid
 from core.fields import refuse_past
-from gpus.allocation import attaching, entitlement, extensions, ledger, quota_lines, quotas
+from gpus.allocation import attaching, budget_checks, entitlement, extensions, ledger, quota_lines, quotas
 from gpus.domain import firm_ends, holds, offers, transitions
 from gpus.domain.node_health import Health
 from gpus.domain.phases import ANYWHERE, DeviceType, OnExpiry, Phase
@@ -211,6 +211,8 @@ def hold(device: GPUDevice, *, actor: str, name: str = "") -> GPUDevice:
         if device.gpu_class.deleted_at:
             raise Conflict(Reason.CLASS_DELETED.code, offers.deleted(device.gpu_class.offer).message)
         entitlement.refuse_unless_offered(lineage, device.cluster_id, [device.gpu_class.offer])
+        if over_budget := budget_checks.refusal(lineage):
+            raise over_budget
         if name and name != device.name:
             _refuse_taken(device.tenant_id, name)
         for_vm = f"{vmi.namespace}/{vmi.name}"

@@ -1,11 +1,13 @@
 """Whether a tenant may have GPUs of a class at all. How many is for its quotas to say."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from core.errors import Forbidden, Invalid, Refusal
+from gpus.allocation import budget_checks
+from gpus.billing.spending import LIVE_COMMITMENT
 from gpus.domain.offers import Offer, deleted
 from gpus.domain.phases import ClassMode
 from gpus.domain.reasons import Reason
@@ -16,8 +18,32 @@ from tenants.models import Tenant
 NOT_OFFERED = "not_offered"
 
 
-def refuse_unless_allowed(lineage: list[Tenant], offers: Iterable[Offer]) -> None:
-    """`lineage` is the tenant, then its ancestors. Each of them must be active, and for vGPUs entitled."""
+class Place(NamedTuple):
+    cluster_id: UUID
+    namespace: str
+
+
+def refuse_unless_allowed(
+    lineage: list[Tenant], offers: Collection[Offer], inside: Place | None = None
+) -> None:
+    """`lineage` is the tenant, then its ancestors. `inside` is for work that could run in a shared hold there.
+
+    A spent budget lets such work through where a commitment awaits it, and refuses it if it would overflow.
+    """
+    refuse_unless_entitled(lineage, offers)
+    if (refusal := budget_checks.refusal(lineage)) and not (
+        inside and _is_committed(lineage[0], inside, offers)
+    ):
+        raise refusal
+
+
+def _is_committed(tenant: Tenant, place: Place, offers: Collection[Offer]) -> bool:
+    there = tenant.reservations.filter(LIVE_COMMITMENT, cluster=place.cluster_id, namespace=place.namespace)
+    return {offer.id for offer in offers} <= set(there.values_list("gpu_class", flat=True))
+
+
+def refuse_unless_entitled(lineage: list[Tenant], offers: Iterable[Offer]) -> None:
+    """Whatever it would cost. Each of the lineage must be active, and for vGPUs entitled."""
     family.refuse_if_suspended(lineage)
     for offer in offers:
         if offer.mode == ClassMode.VGPU and not all(tenant.vgpu_entitled for tenant in lineage):
@@ -48,9 +74,9 @@ def refuse_unless_offered_in(cluster_id: UUID, offer: Offer) -> None:
         raise Invalid("gpu_class", f"The class {offer.name} isn't offered in this cluster.", NOT_OFFERED)
 
 
-def is_allowed(lineage: list[Tenant], offer: Offer) -> bool:
+def is_entitled(lineage: list[Tenant], offer: Offer) -> bool:
     try:
-        refuse_unless_allowed(lineage, [offer])
+        refuse_unless_entitled(lineage, [offer])
     except Refusal:
         return False
     return True

@@ -15,7 +15,7 @@ from clusters.models import ClassFallback, Cluster, Feed
 from clusters.objects.facts.groups import POD_GROUPS
 from core.compiled_queries import compiled
 from gpus import models
-from gpus.allocation import entitlement, ledger
+from gpus.allocation import budget_checks, entitlement, ledger
 from gpus.domain import ledger_rows
 from gpus.domain.ledger_rows import Record
 from gpus.domain.node_health import FaultCondition
@@ -91,6 +91,7 @@ class Loader:
             # The hoster's settings are read last, so that they are never older than a pod or device.
             self.cluster = cluster_of(self.cluster.pk)
             if (hoster_settings := self._settings()) == self.snapshot.settings:
+                self._follow_budgets(hoster_settings)
                 return self.snapshot
             self._start(hoster_settings)
 
@@ -138,6 +139,7 @@ class Loader:
             owners={name: tenant_id for name, tenant_id, _ in assigned},
             default_tenant=cluster.default_tenant_id,
             suspended=frozenset(family.suspended_ids()),
+            over_budget=frozenset(budget_checks.blocked_ids()),
             vgpu_entitled=frozenset(entitlement.entitled_to_vgpus() if has_vgpus else ()),
             falls_back_when_full=cluster.class_fallback == ClassFallback.WHEN_FULL,
             unstarted_grace=timedelta(seconds=settings.GPUPLANE_UNSTARTED_SECONDS),
@@ -151,6 +153,14 @@ class Loader:
             spot_notice=timedelta(seconds=settings.GPUPLANE_SPOT_NOTICE_SECONDS),
             reasons_for_suspension=family.reasons_for_suspension(),
         )
+
+    def _follow_budgets(self, current: HosterSettings) -> None:
+        view = self.snapshot
+        if changed := current.over_budget ^ view.settings.over_budget:
+            view.settings = current
+            view.parking.wake(
+                *(each.id for each in view.devices.where("unplaced") if each.tenant_id in changed)
+            )
 
     def _read_mirror(self, found: Sequence[Feed]) -> None:
         feeds = {feed.kind: feed for feed in found}

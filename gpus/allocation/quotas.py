@@ -22,7 +22,7 @@ from gpus.domain.quota_arithmetic import Line, Used
 from gpus.domain.reasons import Reason
 from gpus.domain.timelines import NEVER, Window
 from gpus.domain.wording import gpus, moment
-from gpus.models import GPUClass, Quota
+from gpus.models import Budget, GPUClass, Quota
 from gpus.planner.state.charges import Headroom
 from tenants import events, family, records
 from tenants.models import Tenant
@@ -95,7 +95,7 @@ def standings(quotas: Collection[Quota], used: Used | None = None) -> list[Stand
 
 
 def circumstances(tenant_ids: Collection[UUID]) -> dict[UUID, Hashable]:
-    """For each tenant, a value that changes when its quotas, their use or its rights do.
+    """For each tenant, a value that changes when its quotas, their use, its budgets or its rights do.
 
     The number of queries grows only with the depth of the families.
     """
@@ -105,7 +105,9 @@ def circumstances(tenant_ids: Collection[UUID]) -> dict[UUID, Hashable]:
         found = list(Tenant.objects.filter(pk__in=wanted))
         rights |= {tenant.pk: (tenant.parent_id, tenant.suspended, tenant.vgpu_entitled) for tenant in found}
         wanted = {tenant.parent_id for tenant in found if tenant.parent_id} - rights.keys()
-    limits = defaultdict(set)
+    limits: dict[UUID, set[Hashable]] = defaultdict(set)
+    for budget in Budget.objects.filter(tenant__in=rights):
+        limits[budget.tenant_id].add((budget.pk, budget.amount, budget.action, budget.is_spent))
     if set_for_them := list(Quota.objects.filter(tenant__in=rights)):
         for standing in standings(set_for_them):
             quota = standing.quota

@@ -11,7 +11,17 @@ from msgspec.structs import asdict, replace
 
 from clusters.models import Cluster
 from core.errors import Conflict, Forbidden, Invalid
-from gpus.allocation import booking_terms, devices, entitlement, extensions, ledger, quota_lines, quotas
+from gpus.allocation import (
+    booking_terms,
+    budget_checks,
+    devices,
+    entitlement,
+    extensions,
+    ledger,
+    quota_lines,
+    quotas,
+)
+from gpus.billing.spending import Stint
 from gpus.domain.phases import ReservationPhase
 from gpus.domain.reasons import NOT_ENFORCED, QUEUED, Reason
 from gpus.domain.reservations import holds_of
@@ -57,7 +67,7 @@ def create(
         )
     lineage = family.lock(tenant.pk)
     with ledger.editing(cluster.pk) as edit:
-        gpu_class = _for_sale(lineage, cluster, gpu_class)
+        gpu_class = _for_sale(lineage, cluster, gpu_class, is_commitment=bool(ends_at))
         booking_terms.refuse_without_fabrics(gpu_class, same_fabric)
         devices.refuse_foreign_namespace(tenant, cluster, namespace, "namespace")
         _make_way(tenant, name)
@@ -90,6 +100,8 @@ def create(
         quotas.check(
             lineage, list(map(quota_lines.line_of, holds)) or [quota_lines.line_of_booking(reservation)]
         )
+        if ends_at:
+            budget_checks.check_commitment(lineage, Stint.of_booking(reservation))
         when = f", from {moment(starts_at)} to {moment(ends_at)}" if starts_at and ends_at else ""
         wish = Wish(gpu_class.offer, nodes, gpus_per_node, same_fabric)
         records.create(reservation, actor=actor, message=f"Asked for {wish} in {cluster}{when}.")
@@ -182,18 +194,24 @@ def _check_new_end(
         raise Forbidden(
             "not_bookable", f"The hoster set the price of {reservation}, so ask them to extend it."
         )
-    _for_sale(lineage, reservation.cluster, reservation.gpu_class)
+    _for_sale(lineage, reservation.cluster, reservation.gpu_class, is_commitment=True)
     added = quota_lines.line_of_booking(reservation)._replace(begins_at=reservation.ends_at, ends_at=ends_at)
     quotas.check(lineage, [added])
+    added_time = Stint.of_booking(reservation)._replace(start=reservation.ends_at, end=ends_at)
+    budget_checks.check_commitment(lineage, added_time)
     holds = [replace(hold.as_plain(), expires_at=ends_at) for hold in reservation.devices.all()]
     nodes = [*reservation.booked_nodes, *(hold.node for hold in holds)]
     longer = [replace(reservation.as_plain(), ends_at=ends_at), *holds]
     extensions.refuse_if_booked(edit, reservation.cluster, nodes, longer, "ends_at")
 
 
-def _for_sale(lineage: list[Tenant], cluster: Cluster, gpu_class: GPUClass) -> GPUClass:
+def _for_sale(
+    lineage: list[Tenant], cluster: Cluster, gpu_class: GPUClass, *, is_commitment: bool
+) -> GPUClass:
+    """A commitment's budget is checked for its own window, which may be in another month."""
     current = entitlement.on_offer(lineage, cluster.pk, gpu_class)
-    entitlement.refuse_unless_allowed(lineage, [current.offer])
+    refuse = entitlement.refuse_unless_entitled if is_commitment else entitlement.refuse_unless_allowed
+    refuse(lineage, [current.offer])
     return current
 
 

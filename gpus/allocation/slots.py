@@ -47,7 +47,7 @@ def search(
     price = booking_terms.price_for(gpu_class, tenant, by_hoster=by_hoster)
     lineage = family.lineage(tenant.pk) if tenant else []
     if lineage:
-        entitlement.refuse_unless_allowed(lineage, [offer])
+        entitlement.refuse_unless_entitled(lineage, [offer])
     if lineage and not offer.is_offered_to(each.pk for each in lineage):
         return []
     wish, found = Wish(offer, nodes, gpus_per_node, same_fabric), []

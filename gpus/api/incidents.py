@@ -1,16 +1,23 @@
 from typing import Any
 
 from django_filters import BooleanFilter
-from drf_spectacular.utils import extend_schema_field
+from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
 
+from gpus.api.adjustments import AdjustmentSerializer
 from gpus.api.usage import exact
+from gpus.billing import credits
 from gpus.billing.summaries import Total
 from gpus.inventory import incidents
-from gpus.models import Incident
+from gpus.models import Adjustment, Incident
 from tenants.api.filtering import MomentFilter
-from tenants.api.serializers import RowSerializer
+from tenants.api.schema import IDEMPOTENCY_KEY
+from tenants.api.serializers import Reference, RowSerializer, Strict
 from tenants.api.views import Readable
+from tenants.models import Tenant
 
 CREDIT = (
     "What running work was charged during the fault. Null when that was unpriced, or in several currencies."
@@ -38,13 +45,14 @@ class IncidentSerializer(RowSerializer):
     proposed_credit = serializers.SerializerMethodField(help_text=CREDIT)
     unpriced_gpu_hours = serializers.SerializerMethodField(help_text="What `proposed_credit` leaves out.")
     currency = serializers.SerializerMethodField()
+    credits = serializers.SerializerMethodField(help_text="The adjustments that were booked for it.")
 
     class Meta:
         model = Incident
         hoster_fields = ["node", "detail"]
         fields = [
             *("id", "cluster", "node", "cause", "message", "detail", "started_at", "ended_at", "devices"),
-            *("proposed_credit", "unpriced_gpu_hours", "currency"),
+            *("proposed_credit", "unpriced_gpu_hours", "currency", "credits"),
         ]
 
     @extend_schema_field(AffectedDeviceSerializer(many=True))
@@ -63,6 +71,10 @@ class IncidentSerializer(RowSerializer):
     def get_currency(self, incident: Incident) -> str:
         return self._credit(incident).currency
 
+    @extend_schema_field(AdjustmentSerializer(many=True))
+    def get_credits(self, incident: Incident) -> Any:
+        return AdjustmentSerializer(self._impact(incident).booked, many=True, context=self.context).data
+
     def _credit(self, incident: Incident) -> Total:
         return self._impact(incident).credit
 
@@ -74,6 +86,12 @@ class IncidentSerializer(RowSerializer):
                 self.caller, list(getattr(self.parent, "instance", None) or [incident])
             )
         return known[incident.pk]
+
+
+class CreditSerializer(Strict):
+    tenant = Reference(
+        queryset=Tenant.objects.all(), required=False, help_text="All that it touched, if left out."
+    )
 
 
 class Incidents(Readable):
@@ -95,3 +113,18 @@ class Incidents(Readable):
     def get_queryset(self) -> Any:
         rows = super().get_queryset()
         return incidents.seen_by(self.caller, rows) if self.caller else rows
+
+    @extend_schema(request=CreditSerializer, parameters=[IDEMPOTENCY_KEY])
+    @action(["POST"], detail=True, makes=Adjustment)
+    def credit(self, request: Request, id: str) -> Response:
+        """Book what is left of the proposed credit, as one adjustment for each tenant."""
+        self.refuse_tenants()
+        incident, values = self.get_object(), self.parsed(CreditSerializer)
+
+        def write() -> dict[str, Any]:
+            credits.book(incident, **values, actor=self.caller.actor)
+            self.warnings += credits.warnings_for(incident)
+            return self.shown(incident).data
+
+        answer, headers = self.once(lambda: write)
+        return Response(answer, headers=headers)

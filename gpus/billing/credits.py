@@ -1,4 +1,4 @@
-"""What an incident proposes to give back: all that running work was charged on the node during the fault.
+"""What an incident gives back: all that running work was charged on the node during the fault.
 
 Kubernetes doesn't say whose card failed, and one dead card stops a whole job, so it is not a share.
 """
@@ -6,14 +6,22 @@ Kubernetes doesn't say whose card failed, and one dead card stops a whole job, s
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from datetime import datetime
+from decimal import Decimal
 from uuid import UUID
 
-from django.db.models import Exists, OuterRef, Q, Value
+from django.db import transaction
+from django.db.models import Exists, OuterRef, Q, QuerySet, Value
 from django.db.models.functions import Coalesce
+from django.utils import timezone
 
-from gpus.billing import summaries
+from core import money
+from core.errors import Conflict
+from gpus.billing import adjustments, former_tenants, summaries
 from gpus.billing.summaries import Total
-from gpus.models import AffectedDevice, UsageRecord
+from gpus.billing.tallies import Payer
+from gpus.domain.months import Month
+from gpus.models import Adjustment, AffectedDevice, Incident, UsageRecord
+from tenants.models import Tenant
 
 
 def of_stays(stays: Collection[AffectedDevice], now: datetime) -> dict[UUID, Total]:
@@ -28,6 +36,64 @@ def of_stays(stays: Collection[AffectedDevice], now: datetime) -> dict[UUID, Tot
                 summaries.clipped(record, stay.started_at, stay.ended_at, now), now
             )
     return totals
+
+
+def booked_for(incident_ids: Collection[UUID]) -> QuerySet[Adjustment]:
+    return Adjustment.objects.filter(incident_id__in=incident_ids).order_by("pk")
+
+
+def outstanding(incident: Incident, now: datetime) -> dict[Payer, Decimal]:
+    """What is proposed and not yet booked, in minor units."""
+    stays = list(incident.affected.all())
+    totals, proposed = of_stays(stays, now), defaultdict[UUID, Total](Total)
+    for stay in stays:
+        if stay.tenant_id:
+            proposed[stay.tenant_id] += totals[stay.pk]
+    due = {
+        Payer(tenant_id, currency): money.rounded(cost, currency)
+        for tenant_id, total in proposed.items()
+        for currency, cost in total.costs.items()
+    }
+    for each in booked_for([incident.pk]):
+        payer = Payer(each.tenant_id, each.currency)
+        due[payer] = due.get(payer, Decimal(0)) + each.amount
+    return {payer: amount for payer, amount in due.items() if amount > 0}
+
+
+@transaction.atomic
+def book(incident: Incident, *, actor: str, tenant: Tenant | None = None) -> list[Adjustment]:
+    """For every tenant that it touched, or for one. Booking again adds only what has come to it since."""
+    if not Incident.objects.select_for_update(no_key=True).filter(pk=incident.pk).values_list("pk"):
+        raise Conflict("gone", "The incident has just been deleted, with its cluster.")
+    now = timezone.now()
+    due = {
+        p: amount
+        for p, amount in outstanding(incident, now).items()
+        if not tenant or p.tenant_id == tenant.pk
+    }
+    if not due:
+        raise Conflict(
+            "nothing_to_credit",
+            f"Nothing is left to credit{f' {tenant}' if tenant else ''}: it is credited already, "
+            "or no work was charged during the incident.",
+        )
+    names = former_tenants.names_of({payer.tenant_id for payer in due})
+    # Never on an earlier statement than the charge that it gives back.
+    last = max(stay.ended_at or now for stay in incident.affected.all()) - summaries.MICROSECOND
+    shared = {
+        "description": f"Hardware fault: {incident}",
+        "incident_id": incident.pk,
+        "month": str(Month.of(last)),
+    }
+    return [
+        adjustments.book(names[tenant_id], Adjustment(amount=-amount, currency=currency, **shared), actor)
+        for (tenant_id, currency), amount in due.items()
+    ]
+
+
+def warnings_for(incident: Incident) -> list[str]:
+    is_growing = incident.affected.filter(ended_at=None).exists()
+    return ["The incident goes on. Credit it again once it has ended, for the rest."] if is_growing else []
 
 
 def _running_during(stays: Collection[AffectedDevice], now: datetime) -> Iterator[UsageRecord]:

@@ -46,7 +46,7 @@ def download(
         summaries.clipped(record, start, end, now)
         for record in records.order_by("pk").iterator(chunk_size=_BATCH)
     )
-    return _attachment(COLUMNS, (_cells(part, now) for part in parts), ["usage", *picked])
+    return attachment(COLUMNS, (_cells(part, now) for part in parts), ["usage", *picked])
 
 
 def download_summary(
@@ -63,7 +63,7 @@ def download_summary(
         )
         for row in rows
     )
-    return _attachment(SUMMARY_COLUMNS, lines, ["usage-summary", *picked])
+    return attachment(SUMMARY_COLUMNS, lines, ["usage-summary", *picked])
 
 
 def text(value: str) -> str:
@@ -71,7 +71,7 @@ def text(value: str) -> str:
     return f"'{value}" if _LOOKS_ACTIVE.match(value) else value
 
 
-def _attachment(
+def attachment(
     columns: tuple[str, ...], rows: Iterator[tuple[Any, ...]], words: list[str]
 ) -> StreamingHttpResponse:
     headers = {"Content-Disposition": f'attachment; filename="{slugify(" ".join(words))[:200]}.csv"'}

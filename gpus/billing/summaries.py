@@ -11,7 +11,10 @@ from typing import Any
 from django.conf import settings
 from django.db.models import Q, QuerySet
 
+from core import money
 from core.errors import Invalid
+from gpus.domain.months import Month
+from gpus.domain.statement_lines import MICROSECONDS_AN_HOUR
 from gpus.models import UsageRecord
 from gpus.models.usage import Interval
 from tenants.models import Tenant
@@ -19,8 +22,7 @@ from tenants.models import Tenant
 GROUPS = ("tenant", "gpu_class", "cluster", "kind", "day", "month")
 PLACES = 6
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
-_MICROSECONDS_AN_HOUR = 3_600_000_000
+MICROSECOND = timedelta(microseconds=1)
 # Prices have six decimal places, so in millionths they are whole numbers.
 _MILLION = 10**6
 
@@ -36,7 +38,7 @@ class Total:
     by_currency: dict[str, int] = field(default_factory=dict)
 
     def add(self, count: int, span: timedelta, price: Decimal | None, currency: str = "") -> None:
-        time = count * (span // _MICROSECOND)
+        time = count * (span // MICROSECOND)
         self.time += time
         if price is None:
             self.unpriced_time += time
@@ -62,11 +64,11 @@ class Total:
 
     @property
     def gpu_hours(self) -> Decimal:
-        return _rounded(Fraction(self.time, _MICROSECONDS_AN_HOUR))
+        return _rounded(Fraction(self.time, MICROSECONDS_AN_HOUR))
 
     @property
     def unpriced_gpu_hours(self) -> Decimal:
-        return _rounded(Fraction(self.unpriced_time, _MICROSECONDS_AN_HOUR))
+        return _rounded(Fraction(self.unpriced_time, MICROSECONDS_AN_HOUR))
 
     @property
     def cost(self) -> Decimal | None:
@@ -126,7 +128,7 @@ def window(start: datetime | None, end: datetime | None, now: datetime) -> tuple
     """Without an end it runs to now, and without a start from the first of the month that it ends in."""
     end = end or now
     if start is None:
-        last = min(now, max(end, _EPOCH) - _MICROSECOND)
+        last = min(now, max(end, _EPOCH) - MICROSECOND)
         start = min(end, month_of(last))
     if start > end:
         raise Invalid("start", f"The start is after the end, {end.isoformat()}.")
@@ -185,7 +187,7 @@ def grand_total(rows: Iterable[Row]) -> Row:
 
 
 def month_of(moment: datetime) -> datetime:
-    return moment.astimezone(UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+    return Month.of(moment).start
 
 
 def _pieces(since: datetime, until: datetime, period: str | None) -> Iterator[tuple[datetime, datetime]]:
@@ -194,18 +196,17 @@ def _pieces(since: datetime, until: datetime, period: str | None) -> Iterator[tu
         if period == "day":
             boundary = since.replace(hour=0, minute=0, second=0, microsecond=0) + timedelta(days=1)
         else:
-            boundary = month_of(month_of(since) + timedelta(days=32)) if period else until
+            boundary = Month.of(since).end if period else until
         yield since, min(boundary, until)
         since = boundary
 
 
 def _money(time_by_price: int) -> Decimal:
-    return _rounded(Fraction(time_by_price, _MICROSECONDS_AN_HOUR * _MILLION))
+    return _rounded(Fraction(time_by_price, MICROSECONDS_AN_HOUR * _MILLION))
 
 
 def _rounded(exact: Fraction) -> Decimal:
-    """To six places, halves to even."""
-    return Decimal(f"{round(exact * 10**PLACES)}e-{PLACES}")
+    return money.to_places(exact, PLACES)
 
 
 _COLUMNS = {

@@ -59,6 +59,7 @@ class Reason(StrEnum):
     TENANT_SUSPENDED = "TenantSuspended"
     NOT_ENTITLED = "NotEntitled"
     QUOTA_EXCEEDED = "QuotaExceeded"
+    BUDGET_EXCEEDED = "BudgetExceeded"
     POOL_AT_LIMIT = "PoolAtLimit"
     CLASS_DELETED = "ClassDeleted"
     NO_SPOT_PRICE = "NoSpotPrice"
@@ -89,10 +90,11 @@ class Wait(NamedTuple):
 FOR_CAPACITY = (Reason.NO_CAPACITY, Reason.INSUFFICIENT_RESOURCES, Reason.MAKING_ROOM, Reason.MACHINE_COMING)
 
 # More nodes would not help what waits for one of these.
-NOT_FOR_NODES = (Reason.WAITING_FOR_GROUP, Reason.HOLD_FULL, Reason.QUOTA_EXCEEDED)
+NOT_FOR_NODES = (Reason.WAITING_FOR_GROUP, Reason.HOLD_FULL, Reason.QUOTA_EXCEEDED, Reason.BUDGET_EXCEEDED)
 
 QUEUED = Wait(Reason.QUEUED, "It waits for the next pass to choose a node.")
 NOT_ENFORCED = Wait(
     Reason.NOT_ENFORCED, "The cluster is in observe mode. This waits until the hoster enforces it."
 )
 SUSPENDED = Wait(Reason.TENANT_SUSPENDED, "The tenant is suspended. Ask your hoster why.")
+OVER_BUDGET = Wait(Reason.BUDGET_EXCEEDED, "The budget is spent. It waits until that is raised or topped up.")

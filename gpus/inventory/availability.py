@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from uuid import UUID
 
 from clusters.models import Cluster
-from gpus.allocation import entitlement, quotas
+from gpus.allocation import budget_checks, entitlement, quotas
 from gpus.domain.reasons import NOT_ENFORCED, Condition, Reason, Wait
 from gpus.domain.wording import gpus
 from gpus.models import ClassStatus, GPUClass, Price
@@ -68,16 +68,18 @@ class TenantTerms:
     lineage: list[Tenant]
     standings: Iterable[quotas.Standing]
     prices: dict[UUID, Price]
+    is_over_budget: bool = False
 
     @classmethod
     def of(cls, tenant: Tenant) -> "TenantTerms":
         lineage = family.lineage(tenant.pk)
         prices = {price.gpu_class_id: price for price in tenant.prices.all()}
-        return cls(lineage, quotas.standings(quotas.applying_to(lineage)), prices)
+        standings = quotas.standings(quotas.applying_to(lineage))
+        return cls(lineage, standings, prices, bool(budget_checks.refusal(lineage)))
 
     def headroom(self, gpu_class: GPUClass) -> int | None:
         """How many more the tenant may have. None means no cap."""
-        if not entitlement.is_allowed(self.lineage, gpu_class.offer):
+        if self.is_over_budget or not entitlement.is_entitled(self.lineage, gpu_class.offer):
             return 0
         return quotas.headroom(self.standings, gpu_class.pk)
 

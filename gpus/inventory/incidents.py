@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from gpus.billing import credits
 from gpus.billing.summaries import Total
-from gpus.models import AffectedDevice, Incident
+from gpus.models import Adjustment, AffectedDevice, Incident
 from tenants.callers import Caller
 
 
@@ -18,6 +18,7 @@ class Impact:
     """Each stay of a device on the node, with the credit that is proposed for it."""
 
     stays: list[tuple[AffectedDevice, Total]] = field(default_factory=list)
+    booked: list[Adjustment] = field(default_factory=list)
 
     @property
     def credit(self) -> Total:
@@ -32,11 +33,14 @@ def seen_by(caller: Caller, rows: QuerySet[Incident]) -> QuerySet[Incident]:
 
 
 def impacts(caller: Caller, incidents: Collection[Incident]) -> dict[UUID, Impact]:
-    """By each incident's id, in two queries."""
+    """By each incident's id, in three queries."""
     found = {incident.pk: Impact() for incident in incidents}
     rows = caller.own(AffectedDevice.objects.filter(incident__in=found), "tenant")
     stays = list(rows.select_related("tenant").order_by("pk"))
     totals = credits.of_stays(stays, timezone.now())
     for stay in stays:
         found[stay.incident_id].stays.append((stay, totals[stay.pk]))
+    for adjustment in caller.own(credits.booked_for(found), "tenant_id").select_related("statement"):
+        assert adjustment.incident_id
+        found[adjustment.incident_id].booked.append(adjustment)
     return found

@@ -1,3 +1,4 @@
+from gpus.models.budgets import Budget
 from gpus.models.catalogue import GPUClass, Price, PriceChange, Quota, SpotChange
 from gpus.models.incidents import AffectedDevice, Incident
 from gpus.models.ledger import (
@@ -13,14 +14,18 @@ from gpus.models.ledger import (
 )
 from gpus.models.reports import ClassStatus, Node, PlacementTime, ReclaimTime, Workload
 from gpus.models.reservations import Reservation
+from gpus.models.statements import Adjustment, ClosedMonth, Statement
 from gpus.models.usage import Earning, FormerTenant, UsageRecord
 
 __all__ = [
+    "Adjustment",
     "AffectedDevice",
     "Attachment",
     "Avoidance",
+    "Budget",
     "Claim",
     "ClassStatus",
+    "ClosedMonth",
     "Earning",
     "ForcedRelease",
     "FormerTenant",
@@ -38,6 +43,7 @@ __all__ = [
     "ReclaimTime",
     "Reservation",
     "SpotChange",
+    "Statement",
     "StopOrder",
     "UsageRecord",
     "Workload",

@@ -1,8 +1,11 @@
 """Model fields for GPU counts, prices and choices."""
 
+import unicodedata
+from decimal import Decimal
 from enum import StrEnum
 from typing import Any
 
+from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 
@@ -11,6 +14,7 @@ from gpus.domain.offers import MAX_COUNT
 # The same on every database; the defaults differ.
 AT_MOST_INT32 = MaxValueValidator(2**31 - 1)
 GPU_COUNT = [MinValueValidator(1), MaxValueValidator(MAX_COUNT)]
+LARGEST_AMOUNT = Decimal(10**11 - 1)
 
 
 def choices(terms: type[StrEnum]) -> list[tuple[str, str]]:
@@ -19,6 +23,16 @@ def choices(terms: type[StrEnum]) -> list[tuple[str, str]]:
 
 def price_field(**options: Any) -> "models.DecimalField[Any, Any]":
     return models.DecimalField(max_digits=14, decimal_places=6, validators=[MinValueValidator(0)], **options)
+
+
+def amount_field(**options: Any) -> "models.DecimalField[Any, Any]":
+    """SQLite keeps 15 digits, and no currency has more than four places."""
+    return models.DecimalField(max_digits=15, decimal_places=4, **options)
+
+
+def validate_one_line(text: str) -> None:
+    if any(unicodedata.category(character) in ("Cc", "Zl", "Zp") for character in text):
+        raise ValidationError("Give one line of text, without control characters.")
 
 
 def lend_field() -> "models.BooleanField[bool, bool]":

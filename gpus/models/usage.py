@@ -43,7 +43,10 @@ class UsageRecord(Interval):
     estimated = models.BooleanField(default=False, help_text="It ends when the workload was last seen.")
 
     class Meta:
-        indexes = [models.Index(fields=["tenant_id", "id"])]
+        indexes = [
+            models.Index(fields=["tenant_id", "id"]),
+            models.Index(fields=["ended_at"], condition=Q(price_per_gpu_hour=None), name="unpriced_usage"),
+        ]
         constraints = [
             models.UniqueConstraint(
                 fields=["device_id"], condition=Q(ended_at=None, occupant_id=None), name="one_open_record"
@@ -77,6 +80,9 @@ class FormerTenant(models.Model):
 
     id = models.UUIDField(primary_key=True)
     name = models.CharField(max_length=63)
+    external_id = models.CharField(max_length=200, blank=True, default="", db_default="")
+    # What it spent still counts against that tenant's budgets.
+    parent_id = models.UUIDField(null=True)
     # Null if it was deleted before these were kept.
     deleted_at = models.DateTimeField(null=True)
 

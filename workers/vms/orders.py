@@ -192,7 +192,8 @@ def _hand_over(vm: VM) -> VM:
 def _boot(vm: VM, lineage: list[Tenant], request: str, actor: str) -> None:
     """What admission would refuse is refused here, before a running guest is given up for it."""
     offer = vm.gpu_class.offer
-    entitlement.refuse_unless_allowed(lineage, [offer])
+    inside = None if vm.keep_gpus or vm.spot else entitlement.Place(vm.cluster_id, vm.namespace.name)
+    entitlement.refuse_unless_allowed(lineage, [offer], inside)
     _check_gpus(vm, is_new=not vm.keep_gpus)
     vm.should_run, vm.boot, vm.recalled_because = True, vm.boot + 1, ""
     _ask(vm, VMPhase.STARTING, request, actor)

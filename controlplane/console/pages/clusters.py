@@ -18,6 +18,7 @@ from controlplane.console.widgets import Panel, Table, badge, url
 from core.wording import counted, some
 from gpus.admission import cluster_check
 from gpus.allocation import stranded_holds
+from gpus.billing import settling
 from gpus.domain.phases import ReservationPhase
 from gpus.domain.wording import gpus
 from gpus.inventory import audiences, cluster_changes, cluster_removal
@@ -240,6 +241,7 @@ class Clusters(Page[Cluster]):
     )
     details = (
         Column("Last pass took", lambda cluster: f"{cluster.passes.seconds * 1000:,.0f} ms"),
+        Column("Usage is settled until", lambda cluster: settling.of([cluster])[cluster.pk].until),
         Column("Server", lambda cluster: widgets.code(cluster.server)),
         Column("Connects as", lambda cluster: widgets.code(cluster.username)),
         Column("Admission URL", lambda cluster: widgets.code(cluster.webhook_url)),

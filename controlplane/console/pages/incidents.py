@@ -4,8 +4,10 @@ from typing import Any
 
 from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.http import HttpRequest
+from django.utils import timezone
 
 from controlplane.console import amounts, widgets
+from controlplane.console.actions import Action, Values
 from controlplane.console.columns import (
     BY_CLUSTER,
     CLUSTER,
@@ -16,14 +18,17 @@ from controlplane.console.columns import (
     sortable,
     status_column,
 )
+from controlplane.console.outcomes import Outcome
 from controlplane.console.page import Page
 from controlplane.console.pages.devices import node_of
 from controlplane.console.viewer import Viewer
 from controlplane.console.widgets import Panel, Table, badge
+from core.wording import counted
+from gpus.billing import credits, former_tenants
 from gpus.domain.node_health import Cause
 from gpus.domain.wording import gpus
 from gpus.inventory import incidents
-from gpus.models import AffectedDevice, Incident, Node
+from gpus.models import Adjustment, AffectedDevice, Incident, Node
 
 
 def status_of(incident: Incident) -> str:
@@ -32,6 +37,33 @@ def status_of(incident: Incident) -> str:
 
 def _touching(device_id: str) -> Q:
     return Q(pk__in=AffectedDevice.objects.filter(device_id=device_id).values("incident"))
+
+
+class Credit(Action[Incident]):
+    verb, label = "credit", "Book the credit"
+
+    def is_permitted(self) -> bool:
+        return self.viewer.sees_fleet and self.viewer.has("add", Adjustment)
+
+    def is_offered(self) -> bool:
+        return bool(credits.outstanding(self.row, timezone.now()))
+
+    def effect(self) -> list[Any]:
+        due = credits.outstanding(self.row, timezone.now())
+        names = former_tenants.names_of({payer.tenant_id for payer in due})
+        rows = [
+            [str(names[tenant_id]), widgets.money(amount, currency)]
+            for (tenant_id, currency), amount in due.items()
+        ]
+        return [
+            "Each goes on its tenant's next statement. For another amount, add an adjustment instead.",
+            Panel("Credits", Table(["Tenant", "Credit"], rows, "Nothing is left to credit.")),
+        ]
+
+    def perform(self, values: Values) -> Outcome:
+        booked = credits.book(self.row, actor=self.actor)
+        self.warn(credits.warnings_for(self.row))
+        return Outcome(f"Booked {counted(len(booked), 'credit')}.")
 
 
 class Incidents(Page[Incident]):
@@ -60,6 +92,7 @@ class Incidents(Page[Incident]):
     )
     search_fields = ("cause", "cluster__name")
     fleet_search_fields = ("node",)
+    verbs = (Credit,)
 
     def visible(self, viewer: Viewer, rows: QuerySet[Incident]) -> QuerySet[Incident]:
         node = Node.objects.filter(cluster=OuterRef("cluster"), name=OuterRef("node"))
@@ -86,7 +119,7 @@ class Incidents(Page[Incident]):
     def notices(self, request: HttpRequest, row: Incident) -> list[str]:
         return [widgets.notice("", row.summary, "info" if row.ended_at else "bad")]
 
-    def panels(self, request: HttpRequest, row: Any) -> list[Panel]:
+    def panels(self, request: HttpRequest, row: Any) -> list[Panel | None]:
         rows = [
             [
                 self.display(request, stay.tenant or "deleted"),
@@ -107,7 +140,10 @@ class Incidents(Page[Incident]):
             "GPU-hours of running work",
             "Proposed credit",
         ]
-        said = "A proposal isn't booked. It is what running work was charged, so time that wasn't billed adds nothing."
+        said = "The proposal is what running work was charged, so time that wasn't billed adds nothing."
+        booked = self.admin_site.page_for(Adjustment).table(request, row.impact.booked)
+        booked.empty = "None yet."
         return [
-            Panel("Devices", Table(headers, rows, "It touched no device."), footer=widgets.footnote(said))
+            Panel("Devices", Table(headers, rows, "It touched no device."), footer=widgets.footnote(said)),
+            Panel("Booked credits", booked) if self.admin_site.may_see(request, Adjustment) else None,
         ]

@@ -32,7 +32,17 @@ from controlplane.console.widgets import Panel, badge, url
 from gpus.allocation import quotas
 from gpus.billing import summaries
 from gpus.domain import quota_arithmetic
-from gpus.models import Earning, GPUDevice, Price, Quota, Reservation, UsageRecord
+from gpus.models import (
+    Adjustment,
+    Budget,
+    Earning,
+    GPUDevice,
+    Price,
+    Quota,
+    Reservation,
+    Statement,
+    UsageRecord,
+)
 from tenants import family, tenancy, terminations
 from tenants.models import Member, Tenant, Token
 from workers.models import VM, WorkerPool
@@ -131,7 +141,9 @@ class Tenants(Page[Tenant]):
             own(Quota),
             quotas_of_parents(self, request, [row]),
             *self._usage(request, row),
-            *map(own, (Member, VM, GPUDevice, Reservation, WorkerPool, Namespace, Price, Token)),
+            own(Budget),
+            self.panel(request, Statement, tenant=row),
+            *map(own, (Adjustment, Member, VM, GPUDevice, Reservation, WorkerPool, Namespace, Price, Token)),
         ]
         if (children := self.panel(request, Tenant, parent=row)) and children.body.rows:
             panels.append(Panel("Child tenants", children.body, children.links))

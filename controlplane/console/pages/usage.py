@@ -1,9 +1,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from django.contrib.admin.options import IncorrectLookupParameters
-from django.db.models import QuerySet
-from django.http import Http404, HttpRequest, HttpResponse, StreamingHttpResponse
+from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.template.response import TemplateResponse
 from django.utils import timezone
 from django.utils.html import format_html
@@ -87,17 +85,17 @@ class Usage(Intervals[UsageRecord]):
         return {"summary": self.summary, "export": self.export, "export_summary": self.export_summary}
 
     def export(self, request: HttpRequest) -> StreamingHttpResponse:
-        records, picked = self._narrowed(request), [request.GET.get("month", ""), *_picked(request)]
+        records, picked = self.narrowed(request), [request.GET.get("month", ""), *_picked(request)]
         return exports.download(records, *picked_month(request), picked)
 
     def export_summary(self, request: HttpRequest) -> StreamingHttpResponse:
-        records, now = self._narrowed(request), timezone.now()
+        records, now = self.narrowed(request), timezone.now()
         month = request.GET.get("month") or f"{now:%Y-%m}"
         rows = summaries.summarise(records, *window(month), ["tenant", "gpu_class", "currency"], now)
         return exports.download_summary(rows, month, [month, *_picked(request)])
 
     def summary(self, request: HttpRequest) -> HttpResponse:
-        records, now = self._narrowed(request), timezone.now()
+        records, now = self.narrowed(request), timezone.now()
         start, end = window(month := request.GET.get("month") or f"{now:%Y-%m}")
         query = request.GET.dict() | {"month": month}
         context = {
@@ -105,6 +103,7 @@ class Usage(Intervals[UsageRecord]):
                 ("Records", url(UsageRecord, **query)),
                 ("Export CSV", url(UsageRecord, "export_summary", **query)),
             ],
+            "about": "Clipped to the month in UTC, with open records counted up to now.",
             "title": f"Usage in {start:%B %Y}",
             "panels": [
                 Panel(
@@ -116,10 +115,4 @@ class Usage(Intervals[UsageRecord]):
             "month": month,
             "narrowed": [(key, value) for key, value in request.GET.items() if key not in ("month", "o")],
         }
-        return TemplateResponse(request, "admin/usage_summary.html", self.context(request) | context)
-
-    def _narrowed(self, request: HttpRequest) -> QuerySet[Any]:
-        try:
-            return self.get_changelist_instance(request).queryset
-        except IncorrectLookupParameters:
-            raise Http404 from None
+        return TemplateResponse(request, "admin/by_month.html", self.context(request) | context)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gpus.domain import firm_ends
 from gpus.domain.phases import Phase
-from gpus.domain.reasons import Reason, Wait
+from gpus.domain.reasons import OVER_BUDGET, Reason, Wait
 from gpus.planner.placing import seating
 from gpus.planner.placing.requests import Request, Team
 from gpus.planner.state import charges, occupancy
@@ -31,6 +31,8 @@ def charge_for(plan: Plan, outside: Iterable[Request]) -> tuple[Charge | None, A
         return None, None
     if view.is_forecast:
         uncounted = tuple(wanted for row, wanted, claim in parts if row.provisional and not claim)
+        if parts[0][0].tenant_id in view.settings.over_budget:
+            return Charge(uncounted, None), Answer(OVER_BUDGET)
         return Charge(uncounted, None), Answer(None if view.headroom.allows(uncounted) else OVER_QUOTA)
     charge = Charge(tuple(wanted for _, wanted, _ in parts), charges.ask_of(parts, plan.now))
     return charge, view.quota_answers.get(charge.devices[0].tenant_id, {}).get(charge.ask)

@@ -15,7 +15,7 @@ from gpus.domain import asks, class_options, firm_ends, offers
 from gpus.domain.ledger_rows import Attachment, Device
 from gpus.domain.offers import Offer
 from gpus.domain.phases import ClassMode, Phase
-from gpus.domain.reasons import NOT_ENFORCED, SUSPENDED, Reason, Wait
+from gpus.domain.reasons import NOT_ENFORCED, OVER_BUDGET, SUSPENDED, Reason, Wait
 from gpus.planner.placing import demands, strays, term_limits, volumes
 from gpus.planner.placing.fit import Demand
 from gpus.planner.state.earmarks import URGENT
@@ -122,6 +122,9 @@ def blocker(view: Snapshot, request: Request) -> Wait | None:
     if is_new and request.devices[0].tenant_id in view.settings.suspended:
         why = view.settings.reasons_for_suspension.get(request.devices[0].tenant_id)
         return SUSPENDED._replace(message=f"The tenant is suspended. {why}") if why else SUSPENDED
+    is_over_budget = is_new and request.devices[0].tenant_id in view.settings.over_budget
+    if is_over_budget and not all(map(_needs_no_budget, request.devices)):
+        return OVER_BUDGET
     if request.workload and (wait := term_limits.excess(request.workload)):
         return wait
     if (wait := _class_blocker(view, request)) and not in_each_class(view, request):
@@ -159,6 +162,11 @@ def firm_end(view: Snapshot, request: Request, now: datetime) -> datetime | None
             return None
         ends.append(end)
     return max(ends, default=None)
+
+
+def _needs_no_budget(device: Device) -> bool:
+    """It is a commitment's, or inside a shared hold, or may get inside one and is charged otherwise."""
+    return bool((device.reservation_id and device.expires_at) or device.within_id or device.provisional)
 
 
 def _open_ended(view: Snapshot, request: Request, now: datetime) -> Demand:

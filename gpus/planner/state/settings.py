@@ -19,6 +19,8 @@ class HosterSettings:
     owners: dict[str, UUID] = field(default_factory=dict)
     default_tenant: UUID | None = None
     suspended: frozenset[UUID] = frozenset()
+    # Tenants can change this themselves, so it must not cost everyone a new snapshot.
+    over_budget: frozenset[UUID] = field(default=frozenset(), compare=False)
     # Read only while there is a vGPU class.
     vgpu_entitled: frozenset[UUID] = frozenset()
     falls_back_when_full: bool = False

@@ -15,6 +15,7 @@ from clusters.models import Cluster, Namespace
 from controlplane.api.router import router
 from gpus.models import GPUClass
 from tenants.models import Tenant
+from tests import billed
 from tests import factories as make
 from tests.tenants.people import invited
 from workers.models import VMImage
@@ -66,6 +67,11 @@ def _reservation(owner):
 
 def _namespace(owner):
     return Namespace.objects.get_or_create(**owner.has("tenant", "cluster", "name"))[0]
+
+
+def _tenant_without_budget(owner):
+    """A tenant has only one of a kind."""
+    return make.TenantFactory(parent=owner.tenant) if owner.tenant.budgets.exists() else owner.tenant
 
 
 def _image():
@@ -127,6 +133,15 @@ EXAMPLES = {
     ),
     "usage": Example(lambda o: make.UsageFactory(tenant=o.tenant, device=o.name, ended_at=None)),
     "earnings": Example(lambda o: make.EarningFactory(tenant=o.tenant, device=o.name, ended_at=None)),
+    "statements": Example(lambda o: billed.StatementFactory(tenant=o.tenant)),
+    "adjustments": Example(
+        lambda o: billed.AdjustmentFactory(tenant=o.tenant),
+        {"tenant": "globex", "amount": "-5.00", "description": "Goodwill"},
+    ),
+    "budgets": Example(
+        lambda o: billed.BudgetFactory(tenant=_tenant_without_budget(o), set_by_tenant=True),
+        {"tenant": "globex", "amount": "900", "period": "prepaid", "action": "block"},
+    ),
     "events": Example(lambda o: make.EventFactory(**o.has("tenant", "name"), detail=NODE)),
     "webhooks": Example(
         lambda o: make.WebhookFactory(tenant=o.tenant),

@@ -146,7 +146,7 @@ def test_tenants_write_only_to_these_routes(own, globex):
 
     assert allowed == {
         *("members", "tokens", "gpu-devices", "reservations", "worker-pools"),
-        *("vms", "ssh-keys", "namespaces", "kubeconfigs", "webhooks"),
+        *("vms", "ssh-keys", "namespaces", "kubeconfigs", "webhooks", "budgets"),
     }
 
 

@@ -6,7 +6,7 @@ from tests.controlplane.api.routes import EXAMPLES, VIEWS, Owner, operations_of
 from tests.factories import GPUClassFactory
 
 QUERIES = {
-    "usage/export/": {},
+    **{path: {} for path in ("usage/export/", "statements/export/", "statements/preview/")},
     "reservations/slots/": {"gpu_class": "l40s", "nodes": 1, "gpus_per_node": 1, "hours": 1},
 }
 

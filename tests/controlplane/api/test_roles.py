@@ -17,25 +17,34 @@ TENANTS_READ = EVERY - FLEET
 TENANTS_WRITE = {"tokens", "gpu-devices", "reservations", "worker-pools", "vms", "ssh-keys", "kubeconfigs"}
 TENANTS_WRITE |= {"webhooks"}
 # It needs the right to write that route.
-MAKES = {"POST namespaces/{id}/kubeconfig/": "kubeconfigs"}
+MAKES = {"POST namespaces/{id}/kubeconfig/": "kubeconfigs", "POST incidents/{id}/credit/": "adjustments"}
 HOSTERS_ONLY = {"POST gpu-devices/{id}/move/", "POST gpu-devices/{id}/promote/"}
 BILLING_READS = {"me", "tenants", "quotas", "prices", "gpu-classes", "gpu-devices", "reservations"}
-BILLING_READS |= {"usage", "earnings", "incidents", "vms", "vm-images"}
+BILLING_READS |= {
+    "usage",
+    "earnings",
+    "incidents",
+    "vms",
+    "vm-images",
+    "statements",
+    "adjustments",
+    "budgets",
+}
 
 # The routes that each reads, and those that it writes.
 IN_A_TENANT = {
-    "owner": (TENANTS_READ, TENANTS_WRITE | {"members"}),
+    "owner": (TENANTS_READ, TENANTS_WRITE | {"members", "budgets"}),
     "member": (TENANTS_READ, TENANTS_WRITE),
     "viewer": (TENANTS_READ, set()),
     "billing": (BILLING_READS, set()),
-    "operator without a role": (TENANTS_READ - {"members"}, TENANTS_WRITE),
-    "staff": (TENANTS_READ, TENANTS_WRITE),
-    "nobody": (TENANTS_READ, TENANTS_WRITE),
+    "operator without a role": (TENANTS_READ - {"members"}, TENANTS_WRITE | {"budgets"}),
+    "staff": (TENANTS_READ, TENANTS_WRITE | {"budgets"}),
+    "nobody": (TENANTS_READ, TENANTS_WRITE | {"budgets"}),
 }
 IN_THE_FLEET = {
     "operator": (EVERY, EVERY),
     "viewer": (EVERY, set()),
-    "billing": (BILLING_READS, {"prices"}),
+    "billing": (BILLING_READS, {"prices", "statements", "adjustments", "budgets"}),
     "nobody": (EVERY, EVERY),
 }
 

@@ -14,6 +14,8 @@ from clusters.models import Cluster, Kubeconfig, Namespace
 from controlplane.console.site import site
 from core.encryption import Sealed
 from gpus.models import (
+    Adjustment,
+    Budget,
     Earning,
     GPUClass,
     GPUDevice,
@@ -22,12 +24,13 @@ from gpus.models import (
     Price,
     Quota,
     Reservation,
+    Statement,
     UsageRecord,
     Workload,
 )
 from tenants import events
 from tenants.models import Event, Member, Membership, Tenant, Token, Webhook
-from tests import factories
+from tests import billed, factories
 from tests.tenants.people import invited
 from workers.models import (
     VM,
@@ -185,6 +188,9 @@ def one_of_everything(name, cloud_endpoint="http://127.0.0.1:9"):
             tenant=tenant, device_id=device.pk, device=device.name, started_at=timezone.now(), ended_at=None
         ),
         Earning: factories.EarningFactory(tenant=tenant, device_id=device.pk, device=device.name),
+        Statement: billed.StatementFactory(tenant=tenant),
+        Adjustment: billed.AdjustmentFactory(tenant=tenant),
+        Budget: billed.BudgetFactory(tenant=tenant, set_by_tenant=True),
         Event: events.record(device, "Placed", "Placed on a node.", detail=node.name),
         Token: factories.TokenFactory(tenant=tenant, name=f"{name}-token"),
         Webhook: factories.WebhookFactory(tenant=tenant, origin=f"https://{name}.invalid"),

@@ -9,7 +9,7 @@ from django.contrib.auth.models import User
 from clusters.models import Cluster, Kubeconfig, Namespace
 from controlplane.console import fields
 from controlplane.console.widgets import url, url_of
-from gpus.models import GPUClass, GPUDevice, Node, Price, Reservation
+from gpus.models import Adjustment, Budget, GPUClass, GPUDevice, Incident, Node, Price, Reservation, Statement
 from tenants import tokens
 from tenants.models import Event, Member, Tenant, Token, Webhook
 from tests import factories
@@ -31,8 +31,19 @@ MEMBER_MAY = {
     ),
     *((Namespace, "kubeconfig"), (Kubeconfig, "delete")),
 }
-OWNER_MAY = MEMBER_MAY | {(Member, verb) for verb in ("add", "invite", "edit", "delete")}
-BILLING_MAY = {(Price, "add"), (Price, "edit"), (Price, "delete"), (GPUClass, "price")}
+OF_BUDGETS = {(Budget, verb) for verb in ("add", "edit", "top_up", "delete")}
+OWNER_MAY = MEMBER_MAY | OF_BUDGETS | {(Member, verb) for verb in ("add", "invite", "edit", "delete")}
+BILLING_MAY = {
+    *OF_BUDGETS,
+    (Statement, "close"),
+    (Adjustment, "add"),
+    (Adjustment, "delete"),
+    (Incident, "credit"),
+    (Price, "add"),
+    (Price, "edit"),
+    (Price, "delete"),
+    (GPUClass, "price"),
+}
 EVERY_ACTION = [(model, kind) for model, page in PAGES.items() for kind in page.verbs]
 
 
@@ -42,7 +53,7 @@ def may(role, model, verb):
         "operator": model not in (User, AccessAttempt),
         "billing": (model, verb) in BILLING_MAY,
         "viewer": False,
-        "member": (model, verb) in MEMBER_MAY,
+        "member": (model, verb) in MEMBER_MAY | OF_BUDGETS,
         "tenant-owner": (model, verb) in OWNER_MAY,
         "tenant-member": (model, verb) in MEMBER_MAY,
         "tenant-viewer": False,

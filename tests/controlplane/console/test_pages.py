@@ -13,6 +13,8 @@ from django.utils import timezone
 from clusters.models import Cluster, Kubeconfig, Namespace, PassState
 from controlplane.console.widgets import url, url_of
 from gpus.models import (
+    Adjustment,
+    Budget,
     ClassStatus,
     Earning,
     GPUClass,
@@ -22,6 +24,7 @@ from gpus.models import (
     Price,
     Quota,
     Reservation,
+    Statement,
     UsageRecord,
     Workload,
 )
@@ -43,6 +46,7 @@ READS = {
         Reservation,
         UsageRecord,
         Earning,
+        *(Statement, Adjustment, Budget),
         Incident,
         VM,
         VMImage,
@@ -61,6 +65,7 @@ READS = {
         Kubeconfig,
         UsageRecord,
         Earning,
+        *(Statement, Adjustment, Budget),
         Event,
         Token,
         Webhook,
@@ -218,7 +223,11 @@ def test_giving_columns_other_titles_changes_nothing_but_the_titles(superuser, r
 def test_markup_stays_text_on_every_page(superuser, rows):
     for model in {*PAGES, PassState} - {User, Group}:
         texts = [f for f in model._meta.fields if isinstance(f, models.CharField | models.TextField)]
-        free = [field.name for field in texts if not field.choices and not field.name.endswith("_per_gpu")]
+        free = [
+            field.name
+            for field in texts
+            if not field.choices and not field.name.endswith(("_per_gpu", "month"))
+        ]
         model.objects.exclude(pk=rows[VM].gpu_class_id if model is GPUClass else None).update(
             **dict.fromkeys(free, MARKUP)
         )
@@ -229,7 +238,11 @@ def test_markup_stays_text_on_every_page(superuser, rows):
     Node.objects.update(gpus={MARKUP: rows[Node].gpus["acme-class"]})
     User.objects.filter(pk=rows[User].pk).update(username=MARKUP)
     pages = crawl(superuser)
-    del pages[url(UsageRecord, "export")], pages[url(UsageRecord, "export_summary")]
+    del (
+        pages[url(UsageRecord, "export")],
+        pages[url(UsageRecord, "export_summary")],
+        pages[url(Statement, "export")],
+    )
     assert [path for path, text in pages.items() if "<b id=x>" in text] == []
     for path in ("/admin/", "/admin/map/", url_of(rows[Cluster])):
         assert "&lt;b id=x&gt;" in pages[path]
