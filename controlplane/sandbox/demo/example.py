@@ -11,6 +11,7 @@ from controlplane.sandbox.api import Api, ApiError
 from controlplane.sandbox.installation import CLUSTER_NAME
 from controlplane.sandbox.kube import Json, Kube, KubeError
 from controlplane.sandbox.waiting import wait_for
+from gpus.domain.months import Month
 
 TENANTS = ("acme", "globex", "hooli")
 GPU, L40S, L40S_24C = "nvidia.com/gpu", "nvidia.com/AD102GL_L40S", "nvidia.com/NVIDIA_L40S-24C"
@@ -233,6 +234,26 @@ def add_pools(api: Api, cloud: Json) -> None:
         min_replicas=0,
         max_replicas=3,
     )
+
+
+def add_billing(api: Api) -> None:
+    """Call it once last month has its usage. The amounts are whole, to suit any currency."""
+    for number, tenant in enumerate(TENANTS, 1001):
+        api.patch(f"tenants/{tenant}", external_id=f"C-{number}")
+
+    def adjust(tenant: str, amount: int, description: str) -> None:
+        if not api.list("adjustments", tenant=tenant):
+            api.post("adjustments", tenant=tenant, amount=amount, description=description)
+
+    adjust("acme", -150, "Credit for the network outage on the 12th")
+    if not api.list("statements"):
+        api.post("statements/close", month=str(Month.of(datetime.now(UTC)).previous), force=True)
+    # Most of globex's prepaid total goes on this fee. It only notifies, so the demo can run for days.
+    ensure(
+        api, "budgets", tenant="globex", amount=1000, period="prepaid", action="notify", thresholds=[50, 80]
+    )
+    adjust("globex", 900, "Setting up a private network")
+    ensure(api, "budgets", tenant="acme", amount=250_000, period="month", action="block")
 
 
 def ensure(api: Api, route: str, /, **fields: Any) -> None:

@@ -24,6 +24,7 @@ NOT_PASSED_ON = (
 )
 WRITTEN_NAMES = ("gpuplane", "kubeconfig", "kubernetes", "redis.conf", "secrets")
 OWNER = "owner@acme.example"
+ADD_PAST = f"from controlplane.sandbox.demo import past; past.record({CLUSTER_NAME!r})"
 ADD_OWNER = """
 from os import environ
 from django.contrib.auth.models import User
@@ -72,6 +73,12 @@ def run_demo(folder: Path, port: int, *, empty: bool, kubevirt: bool, say: Calla
             if not state.get("tenant tokens"):
                 say("Loading the example hoster")
                 state.set("tenant tokens", example.load(product.api, cluster.kube, cloud, vms=kubevirt))
+                state.set("needs a past", True)
+            # A folder from an earlier release has a past of its own.
+            if state.get("needs a past"):
+                product.manage("shell", "--no-imports", "--command", ADD_PAST)
+                example.add_billing(product.api)
+                state.set("needs a past", False)
             summary["tenant_tokens"] = state.get("tenant tokens")
             summary["member"] = state.keep("member", lambda: create_owner(product, state.password("member")))
 

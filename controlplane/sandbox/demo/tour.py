@@ -90,4 +90,10 @@ def steps(summary: Json, *, vms: bool, spot: bool = False, images: bool = False)
             curl(hooli, "reservations/"),
             curl(hooli, f"reservations/slots/?{wanted}"),
         ]
-    return tour | {"As the hoster, see what everyone owes": [curl(hoster, "usage/summary/")]}
+    return tour | {
+        "As the hoster, see what everyone owes, last month's statements, and the budgets": [
+            curl(hoster, "usage/summary/"),
+            curl(hoster, "statements/export/"),
+            curl(hoster, "budgets/"),
+        ]
+    }
