@@ -6,12 +6,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from benchmarks import commits, figures, fill, fleets, scale, starts
+from benchmarks import close, commits, figures, fill, fleets, scale, starts
 from benchmarks.figures import Figure
 from benchmarks.sites import DATABASES
 from controlplane.processes.process import StartError
 
-BENCHMARKS = ("fill", "start", "scale")
+BENCHMARKS = ("fill", "start", "scale", "close")
 
 
 def positive(text: str) -> int:
@@ -45,7 +45,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--seeds", nargs="+", type=int, default=[1, 2, 3], help="default: 1 2 3; start uses the first")
     add("--trace", type=trace, metavar="FOLDER", help=f"with {fleets.NODE_FILE} and {fleets.TASK_FILE}")
     add("--nodes", type=positive, default=900, help="of the fleet generated without a trace (default: 900)")
-    add("--tenants", type=positive, default=1000, help="for scale, each with five nodes (default: 1000)")
+    add("--tenants", type=positive, default=1000, help="for scale and close (default: 1000)")
     add("--repeats", type=positive, default=200, help="of each start and page (default: 200)")
     add("--against", type=commit, metavar="COMMIT", help="start's baseline, in place of kube-scheduler")
     options = parser.parse_args(arguments)
@@ -68,6 +68,9 @@ def measure(options: argparse.Namespace) -> Iterator[Figure]:
             )
         elif benchmark == "start":
             yield from starts.run(fleet, options.seeds[0], options.databases, options.repeats)
+        elif benchmark == "close":
+            for database in options.databases:
+                yield from close.run(options.tenants, database)
         else:
             for database in options.databases:
                 yield from scale.run(options.tenants, database, options.repeats)

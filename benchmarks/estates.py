@@ -62,7 +62,7 @@ def built(estate: Estate, database: str) -> Iterator[tuple[sites.Site, Installat
         with sites.installation(cluster, database) as product:
             sites.stop_controllers(cluster)
             figures.progress(f"adding {estate.tenants} tenants and {estate.usage_records} usage records")
-            inside(product, "populate", estate.tenants)
+            inside(product, "records.populate", estate.tenants)
 
             def is_settled() -> bool:
                 totals = sites.availability(product)
@@ -73,7 +73,7 @@ def built(estate: Estate, database: str) -> Iterator[tuple[sites.Site, Installat
 
 
 def inside(product: Installation, step: str, *arguments: int) -> Any:
-    """Runs a function of `benchmarks.inside` with the installation's settings, and returns its result."""
+    """Runs a function of a module here with the installation's settings, and returns its result."""
     command = python_module("benchmarks.inside", step, *map(str, arguments))
     path = os.pathsep.join(filter(None, [str(Path(__file__).parent.parent), product.env.get("PYTHONPATH")]))
     env = product.env | {"PYTHONPATH": path, "DJANGO_SETTINGS_MODULE": "controlplane.settings"}

@@ -22,9 +22,13 @@ def cpu_seconds(processes: Mapping[str, Process]) -> dict[str, float]:
 
 
 def peak_mib(process: Process) -> float:
-    """The most that it, or any one of its children, has had resident."""
     assert process.pid
-    peaks = re.findall(r"VmHWM:\s*(\d+) kB", "".join(_family_files(process.pid, "status")))
+    return peak_mib_of(process.pid)
+
+
+def peak_mib_of(pid: int) -> float:
+    """The most that it, or any one of its children, has had resident."""
+    peaks = re.findall(r"VmHWM:\s*(\d+) kB", "".join(_family_files(pid, "status")))
     return max(map(int, peaks)) / 1024
 
 

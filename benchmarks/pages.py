@@ -19,7 +19,7 @@ def time_pages(product: Installation, estate: Estate, count: int) -> dict[str, f
     figures.progress("timing pages")
     hoster = product.api
     tenant = product.client(hoster.post("tokens", name="bench", tenant=estate.tenant(0))["token"])
-    cookies = estates.inside(product, "prepare_pages")
+    cookies = estates.inside(product, "records.prepare_pages")
     scraper = {"Authorization": f"Bearer {product.metrics_token}"}
 
     def timed(request: Callable[[], object], undo: Callable[[], object] = lambda: None) -> float:

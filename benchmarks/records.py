@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
@@ -21,6 +21,7 @@ from gpus.models import GPUClass, GPUDevice, Quota, UsageRecord
 from gpus.passes import running
 from tenants.models import Tenant
 
+HOUR = timedelta(hours=1)
 HISTORY = timedelta(days=365)
 DEVICE_WRITE = re.compile(rf'(INSERT INTO|UPDATE|DELETE FROM) "{GPUDevice._meta.db_table}"')
 
@@ -29,7 +30,7 @@ def populate(tenant_count: int) -> None:
     """The holds are only ordered here. Passes place them, and adopt the tenants' pods."""
     estate, cluster, gpu_class = Estate(tenant_count), Cluster.objects.get(), GPUClass.objects.get()
     tenants = [Tenant(name=estate.tenant(n), default_cluster=cluster) for n in range(estate.tenants)]
-    _copy_in(_past_usage(estate, tenants, cluster, gpu_class))
+    copy_in(past_usage(estate.usage_records, tenants, gpu_class, cluster.name, timezone.now(), HISTORY))
     with ledger.editing(cluster.pk) as edit:
         Tenant.objects.bulk_create(tenants)
         Namespace.objects.bulk_create(
@@ -76,16 +77,15 @@ def time_full_passes(count: int) -> dict[str, Any]:
     return {"seconds": seconds, "device_writes": sum(writes), "devices": GPUDevice.objects.count()}
 
 
-def _past_usage(
-    estate: Estate, tenants: list[Tenant], cluster: Cluster, gpu_class: GPUClass
+def past_usage(
+    count: int, tenants: list[Tenant], gpu_class: GPUClass, cluster: str, end: datetime, length: timedelta
 ) -> Iterator[dict[str, Any]]:
-    """One-hour records, spread evenly over the tenants and the past year."""
-    hour = timedelta(hours=1)
-    first, step = timezone.now() - HISTORY - hour, HISTORY / estate.usage_records
-    shared = {"cluster": cluster.name, "gpu_class": gpu_class.name, "count": 1, "estimated": False}
+    """One-hour records, spread evenly over the tenants and over that long before the end."""
+    first, step = end - length - HOUR, length / count
+    shared = {"cluster": cluster, "gpu_class": gpu_class.name, "count": 1, "estimated": False}
     shared |= {"price_per_gpu_hour": gpu_class.price_per_gpu_hour, "currency": "USD"}
-    for number in range(estate.usage_records):
-        tenant, start = tenants[number % estate.tenants], first + number * step
+    for number in range(count):
+        tenant, start = tenants[number % len(tenants)], first + number * step
         # An id begins with the millisecond in which its row was made.
         record_id = UUID(int=int(start.timestamp() * 1000) << 80 | number)
         yield shared | {
@@ -96,13 +96,13 @@ def _past_usage(
             "device": f"past-{number}",
             "workload": f"Pod/{tenant.name}/past-{number}",
             "started_at": start,
-            "ended_at": start + hour,
-            "updated_at": start + hour,
+            "ended_at": start + HOUR,
+            "updated_at": start + HOUR,
         }
 
 
 @transaction.atomic
-def _copy_in(rows: Iterator[dict[str, Any]]) -> None:
+def copy_in(rows: Iterator[dict[str, Any]]) -> None:
     if connection.vendor != "postgresql":
         UsageRecord.objects.bulk_create((UsageRecord(**row) for row in rows), batch_size=500)
         return

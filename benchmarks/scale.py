@@ -51,7 +51,7 @@ def full_pass(product: Installation, estate: Estate, count: int) -> tuple[float,
     """The median seconds of a full pass when nothing has changed, and how many device writes they all made."""
     figures.progress("timing full passes")
     product.processes["placement"].stop()
-    result = estates.inside(product, "time_full_passes", count)
+    result = estates.inside(product, "records.time_full_passes", count)
     if result["devices"] != estate.pods + estate.holds:
         raise RuntimeError(f"There are {result['devices']} devices, not {estate.pods + estate.holds}.")
     return median(result["seconds"]), result["device_writes"]

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import __main__ as command
-from benchmarks import estates, figures, fill, fleets, pages, scale, starts
+from benchmarks import close, estates, figures, fill, fleets, pages, scale, starts
 from benchmarks.fleets import Fleet, Shape
 from benchmarks.sites import NAMESPACE, Site
 from controlplane.sandbox import manifests
@@ -68,3 +68,11 @@ def test_every_measurement_runs_on_a_hoster_with_one_tenant():
         # Its five nodes have 40 GPUs: 24 in use and 8 held, which leaves one node empty.
         product.processes["placement"].start()
         assert fill.fill(site, [WHOLE, SINGLE], "gpuplane").placed == [WHOLE]
+
+
+@pytest.mark.live
+def test_the_close_that_is_measured_bills_what_the_summary_has():
+    summary, closed = close.measured(tenants=3, records=50, database="sqlite")
+
+    assert (closed["time"], closed["corrections"]) == (summary["time"], 3)
+    assert summary["time"] > 0
