@@ -21,6 +21,8 @@ NOTICES_KEPT_FOR = timedelta(days=3)
 MAILED = {
     ("tenant", "Suspended"): "Your account is suspended",
     ("tenant", "TerminationScheduled"): "Your account is about to be terminated",
+    ("tenant", "TerminationCalledOff"): "Your account's termination is called off",
+    ("tenant", "Resumed"): "Your account is active again",
     ("tenant", "Terminated"): "Your account is terminated",
     ("budget", "BudgetThreshold"): "A budget is running out",
     ("budget", "BudgetExceeded"): "A budget is spent",

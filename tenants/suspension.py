@@ -3,6 +3,7 @@
 from django.dispatch import Signal
 
 from core.errors import Invalid
+from core.wording import listed
 from tenants import events, family
 from tenants.models import Tenant
 from tenants.models.tenants import LONGEST_REASON
@@ -26,6 +27,17 @@ def lift(tenant: Tenant, *, actor: str) -> None:
     if tenant.suspended:
         _store(tenant, False, "")
         events.record(tenant, "Resumed", "Orders and starts work again.", actor=actor)
+
+
+def suspended_parents(tenant: Tenant) -> str:
+    return listed(parent for parent in family.lineage(tenant.pk)[1:] if parent.suspended)
+
+
+def left_after_a_resume(tenant: Tenant) -> list[str]:
+    parents = suspended_parents(tenant)
+    return (
+        [f"Its own suspension is over, but it stays suspended until you resume {parents}."] if parents else []
+    )
 
 
 def one_line(reason: str) -> str:

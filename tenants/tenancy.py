@@ -6,6 +6,7 @@ from django.db import transaction
 from django.dispatch import Signal
 
 from core.errors import Conflict, Invalid
+from core.wording import listed
 from tenants import events, family, records, suspension, terminations
 from tenants.models import Tenant
 
@@ -24,7 +25,7 @@ def create_tenant(*, actor: str, **values: Any) -> Tenant:
 @transaction.atomic
 def update_tenant(tenant: Tenant, values: dict[str, Any], *, actor: str) -> Tenant:
     changes = records.differences(tenant, values, fixed=["name"])
-    current = family.lock(tenant.pk)[0]
+    current, *ancestors = family.lock(tenant.pk)
     if parent := changes.get("parent"):
         _check_parent(tenant, parent)
     if (suspended := changes.pop("suspended", None)) is not None:
@@ -38,6 +39,7 @@ def update_tenant(tenant: Tenant, values: dict[str, Any], *, actor: str) -> Tena
         tenant.parent = changes.pop("parent")
         tenant.save(update_fields=["parent"])
         events.record(tenant, "Updated", "Changed parent.", actor=actor, detail=f"To {parent or 'nothing'}.")
+        terminations.tell_of_escape(tenant, terminations.covering(ancestors), actor=actor)
     return records.update(tenant, changes, actor=actor)
 
 
@@ -53,7 +55,14 @@ def suspend(tenant: Tenant, *, actor: str, reason: str = "") -> Tenant:
 def delete_tenant(tenant: Tenant, *, actor: str) -> None:
     """Its members lose their place in it, and keep their accounts."""
     family.lock(tenant.pk)
+    refuse_if_default(tenant)
     records.delete(tenant, actor=actor)
+
+
+def refuse_if_default(tenant: Tenant) -> None:
+    """The usual refusal would advise removing the cluster."""
+    if clusters := listed(tenant.default_for_clusters.all()):
+        raise Conflict("in_use", f"{tenant} is the default tenant of {clusters}. Choose another there first.")
 
 
 def _check_parent(tenant: Tenant, parent: Tenant) -> None:
@@ -61,6 +70,7 @@ def _check_parent(tenant: Tenant, parent: Tenant) -> None:
         raise Invalid(
             "parent", f"{parent} is {tenant} itself or one of its children, so it can't be its parent."
         )
-    if (termination := terminations.covering(lineage)) and not termination.ended_at:
-        message = f"{termination.tenant} is being terminated, and {tenant} would lose its GPUs unwarned."
+    if termination := terminations.covering(lineage):
+        state = "terminated" if termination.ended_at else "being terminated"
+        message = f"{termination.tenant} is {state}, so it takes no children. Resume it first."
         raise Conflict("terminating", message, "parent")

@@ -21,9 +21,9 @@ def terminate(tenant: Tenant, *, actor: str, grace_seconds: int | None = None, r
         raise Invalid("grace_seconds", f"Give 0 to {LONGEST_GRACE_SECONDS} seconds, which is 90 days.")
     tenant = family.lock(tenant.pk)[0]
     suspension.suspend(tenant, reason, actor=actor)
-    earlier = Termination.objects.filter(tenant=tenant).first()
-    if earlier and earlier.phase == TerminationPhase.STOPPING:
+    if is_stopping(tenant):
         return tenant
+    earlier = Termination.objects.filter(tenant=tenant).first()
     if earlier and earlier.phase == TerminationPhase.SCHEDULED and grace_seconds is None:
         return tenant
     if earlier:
@@ -69,6 +69,17 @@ def withdraw(tenant: Tenant, *, actor: str) -> None:
     _tell_family(
         tenant, "TerminationCalledOff", f"Its termination {said}", f"A parent's termination {said}", actor
     )
+
+
+def is_stopping(tenant: Tenant) -> bool:
+    return Termination.objects.filter(tenant=tenant, phase=TerminationPhase.STOPPING).exists()
+
+
+def tell_of_escape(moved: Tenant, was_under: Termination | None, *, actor: str) -> None:
+    """It and its children were warned of a parent's termination, which may no longer cover them."""
+    if was_under and not was_under.ended_at and not covering(family.lineage(moved.pk)):
+        said = "A parent's termination no longer covers it."
+        _tell_family(moved, "TerminationCalledOff", said, said, actor)
 
 
 def covering(lineage: list[Tenant]) -> Termination | None:

@@ -64,9 +64,12 @@ class Tenants(tenants.Tenants):
         tenant, values = self.get_object(), self.parsed(TerminateSerializer)
 
         def schedule() -> dict[str, Any]:
-            effects = EffectsSerializer(termination.effects_on(tenant)).data
+            effects = termination.effects_on(tenant)
+            self.warnings += effects.warnings
+            if "grace_seconds" in values and terminations.is_stopping(tenant):
+                self.warnings.append("Its grace is over already, so the new one was ignored.")
             terminations.terminate(tenant, **values, actor=self.caller.actor)
-            return {**self.shown(tenant).data, "effects": effects}
+            return {**self.shown(tenant).data, "effects": EffectsSerializer(effects).data}
 
         if self.flag("dry_run"):
             with records.rehearsal():

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Model, QuerySet
+from django.utils.html import format_html_join
 
 from controlplane.console import widgets
 from controlplane.console.actions import Delete, Values
@@ -38,6 +39,10 @@ class DeleteTenant(Delete[Tenant]):
         steps = [[number, *step] for number, step in enumerate(_steps(tenant), 1)]
         return [*obstacle, Panel("What to do first", Table(["Step", "What", "Which", "Next"], steps)), *said]
 
+    def obstacle(self, ignoring: tuple[type[Model], ...] = ()) -> list[str]:
+        """The steps say what is in the way."""
+        return [widgets.notice("It can't be deleted yet.", "", "bad")] if super().obstacle(ignoring) else []
+
     def stakes(self) -> object:
         """Without the steps, which change while its work is being stopped. They would refuse it anyway."""
         return [piece for piece in self.preview if not isinstance(piece, Panel)]
@@ -49,6 +54,9 @@ class DeleteTenant(Delete[Tenant]):
 def _steps(tenant: Tenant) -> Iterator[tuple[str, Any, Any]]:
     if any(own.has_gpus for own in holdings.of(family.with_children(tenant.pk)).values()):
         yield "GPUs", "Its own, and its children's", _to_free_gpus(tenant)
+    for cluster in tenant.default_for_clusters.all():
+        advice = widgets.remark("Give the cluster another default tenant, or none.")
+        yield "Default tenant of", link(cluster, url_of(cluster, "edit")), advice
     of_tenant = {"tenant": tenant.name}
     in_the_way: list[tuple[QuerySet[Any], dict[str, str], str, str]] = [
         (tenant.reservations.filter(ended_at=None), of_tenant, "change", "Terminating ends them."),
@@ -67,7 +75,8 @@ def _steps(tenant: Tenant) -> Iterator[tuple[str, Any, Any]]:
         if count := rows.count():
             noun = "child tenant" if rows.model is Tenant else rows.model._meta.verbose_name
             named = [link(row, url_of(row, page)) for row in rows.order_by("name")[:MOST_NAMED]]
-            which = widgets.together([*named, count > MOST_NAMED and f"and {count - MOST_NAMED} more"])
+            more = [f"and {count - MOST_NAMED} more"] * (count > MOST_NAMED)
+            which = widgets.remark(format_html_join(", ", "{}", ([each] for each in (*named, *more))))
             yield (
                 link(counted(count, noun), url(rows.model, "changelist", **narrowed)),
                 which,

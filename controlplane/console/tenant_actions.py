@@ -7,11 +7,11 @@ from django import forms
 from controlplane.console import fields
 from controlplane.console.actions import Action, Values
 from controlplane.console.outcomes import Outcome
-from controlplane.console.widgets import Panel, Table, footnote
-from core.wording import counted, listed
+from controlplane.console.widgets import Panel, Table, footnote, notice
+from core.wording import counted
 from gpus.allocation import termination
 from gpus.models import GPUDevice
-from tenants import family, tenancy, terminations
+from tenants import family, suspension, tenancy, terminations
 from tenants.models import Tenant, Termination
 from tenants.models.tenants import LONGEST_REASON, TerminationPhase
 
@@ -25,10 +25,6 @@ def reason_field(help_text: str = "The tenant reads this. Its children don't.") 
 
 def termination_of(tenant: Tenant) -> Termination | None:
     return getattr(tenant, "termination", None)
-
-
-def suspended_parents(tenant: Tenant) -> str:
-    return listed(parent for parent in family.lineage(tenant.pk)[1:] if parent.suspended)
 
 
 def _with_its_children(tenant: Tenant) -> str:
@@ -82,18 +78,17 @@ class Resume(Action[Tenant]):
 
     def perform(self, values: Values) -> Outcome:
         tenancy.update_tenant(self.row, {"suspended": False}, actor=self.actor)
-        if parents := suspended_parents(self.row):
-            return Outcome(
-                left_behind=[
-                    f"Its own suspension is over, but it stays suspended until you resume {parents}."
-                ]
-            )
-        return Outcome(self.done)
+        left = suspension.left_after_a_resume(self.row)
+        return Outcome("" if left else self.done, left_behind=left)
 
 
 class Terminate(Action[Tenant]):
     verb, label = "terminate", "Terminate"
     is_dangerous = True
+
+    @property
+    def _scheduled(self) -> Termination | None:
+        return termination_of(self.row) if _phase_of(self.row) == TerminationPhase.SCHEDULED else None
 
     def is_offered(self) -> bool:
         return _phase_of(self.row) in ("", TerminationPhase.SCHEDULED)
@@ -101,6 +96,7 @@ class Terminate(Action[Tenant]):
     def fields(self) -> fields.Fields:
         grace = forms.FloatField(
             label="Grace (hours)",
+            required=not self._scheduled,
             min_value=0,
             max_value=terminations.LONGEST_GRACE_SECONDS // HOUR,
             help_text="From now. Until it is over, its work goes on and you can call this off.",
@@ -108,23 +104,31 @@ class Terminate(Action[Tenant]):
         return {"grace_hours": grace, "reason": reason_field()}
 
     def initial(self) -> Values:
-        return {"grace_hours": terminations.USUAL_GRACE_SECONDS // HOUR, "reason": self.row.suspension_reason}
+        grace = None if self._scheduled else terminations.USUAL_GRACE_SECONDS // HOUR
+        return {"grace_hours": grace, "reason": self.row.suspension_reason}
 
     def effect(self) -> list[Any]:
         effects = termination.effects_on(self.row)
+        kept = "Leave the grace empty to keep that time."
         return [
+            *(
+                [notice("It is scheduled already.", f"{found.message} {kept}")]
+                if (found := self._scheduled)
+                else []
+            ),
+            *(notice("", each) for each in effects.warnings),
             f"This suspends {_with_its_children(self.row)} now. After the grace, all their GPUs are taken "
             "back, commitments included.",
             _listing("Stopped", effects.stops),
             _listing("Released", effects.releases),
-            Panel("Left as it is", " ".join(effects.stays)),
+            Panel("Left as it is", footnote(" ".join(effects.stays))),
         ]
 
     def stakes(self) -> None:
         """It takes whatever is there when the grace is over, and a busy tenant's pods change by the second."""
 
     def perform(self, values: Values) -> Outcome:
-        grace = round(values["grace_hours"] * HOUR)
+        grace = None if values["grace_hours"] is None else round(values["grace_hours"] * HOUR)
         terminations.terminate(self.row, actor=self.actor, grace_seconds=grace, reason=values["reason"])
         return Outcome(under_way="It is suspended, and its GPUs are taken back once the grace is over.")
 

@@ -7,7 +7,7 @@ from django.db import transaction
 
 from clusters.objects import names
 from core.errors import Conflict
-from gpus.allocation import devices, holdings, ledger, reservations
+from gpus.allocation import devices, holdings, ledger, loading, reservations
 from gpus.allocation.holdings import Holdings, Instance, Managed, Place
 from gpus.domain import restarts
 from gpus.domain.keys import workload_key
@@ -87,7 +87,9 @@ def _recall(place: Place, why: str, actor: str, spare_commitments: bool) -> None
 
     with ledger.editing(place.cluster_id) as edit:
         own = current()
-        _order_stops(edit, place.cluster_id, own.unstopped, why, actor)
+        # In observe mode an order would lie unseen, and strike when the cluster is enforced, however much later.
+        if loading.cluster_of(place.cluster_id).is_enforced:
+            _order_stops(edit, place.cluster_id, own.unstopped, why, actor)
         for managed in own.managed:
             managed.stop_and_release(why, actor)
         # VMs have just released their own holds.

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from django.db import transaction
 
-from clusters.models import Cluster, PassState
+from clusters.models import Cluster, Mode, PassState
 from core.jobs import Clock
 from core.leases import Lease
 from gpus.allocation import holdings, recall
@@ -41,6 +41,7 @@ class Item(NamedTuple):
 class Effects(NamedTuple):
     stops: list[Item]
     releases: list[Item]
+    warnings: list[str]
     stays: tuple[str, ...] = STAYS
 
 
@@ -56,7 +57,11 @@ def effects_on(tenant: Tenant) -> Effects:
         stops |= {Item(*where, *key.split("/", 1)) for key in keys}
         releases |= {Item(*where, "gpu-device", hold.name) for hold in own.unreleased_holds}
         releases |= {Item(*where, "reservation", each.name) for each in own.unreleased_reservations}
-    return Effects(sorted(stops), sorted(releases))
+    observed = Cluster.objects.filter(name__in={item.cluster for item in stops}).exclude(mode=Mode.ENFORCE)
+    warnings = [
+        f"{each} is in observe mode, so nothing is stopped there until you enforce it." for each in observed
+    ]
+    return Effects(sorted(stops), sorted(releases), warnings)
 
 
 def run(termination: Termination, lease: Lease, clock: Clock) -> timedelta:

@@ -59,7 +59,7 @@ class Workloads(Readable):
     @extend_schema(request=ReasonSerializer, responses=WorkloadSerializer, parameters=[IDEMPOTENCY_KEY])
     @action(["POST"], detail=True)
     def stop(self, request: Request, id: str) -> Response:
-        """Hosters only: delete its pod, whatever its grace or a disruption budget says. A warning says what follows."""
+        """Hosters only: the next pass deletes its pod, whatever a disruption budget says."""
         workload, values = self.get_object(), self.parsed(ReasonSerializer)
 
         def order() -> dict[str, Any]:

@@ -9,7 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core.errors import Refusal
-from tenants import tenancy, terminations
+from tenants import suspension, tenancy, terminations
 from tenants.api.schema import IDEMPOTENCY_KEY
 from tenants.api.serializers import RowSerializer, Strict
 from tenants.api.views import ByName, Managed
@@ -83,9 +83,9 @@ class Tenants(ByName, Managed):
     @action(["POST"], detail=True)
     def resume(self, request: Request, name: str) -> Response:
         """End a suspension, and call off any termination."""
-        return self.shown(
-            tenancy.update_tenant(self.get_object(), {"suspended": False}, actor=self.caller.actor)
-        )
+        tenant = tenancy.update_tenant(self.get_object(), {"suspended": False}, actor=self.caller.actor)
+        self.warnings += suspension.left_after_a_resume(tenant)
+        return self.shown(tenant)
 
     @extend_schema(request=None, parameters=[IDEMPOTENCY_KEY])
     @action(["POST"], detail=True, url_path="call-off-termination")

@@ -31,7 +31,7 @@ class WebhookSerializer(RowSerializer):
         ]
 
     def to_representation(self, webhook: Webhook) -> dict[str, Any]:
-        url = webhook.url.open() if self._reads_whole_urls else f"{webhook.origin}/..."
+        url = webhook.url.open() if self._reads_whole_urls else webhook.masked_url
         return super().to_representation(webhook) | {"url": url}
 
     def validate(self, values: dict[str, Any]) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from django.db.models import F, Max, QuerySet
 from django.urls import reverse
 from django.utils import timezone
 
-from tenants import mail, outbox
+from tenants import events, mail, outbox
 from tenants.delivery import backoff
-from tenants.models import Event, Notice
+from tenants.models import Event, Notice, Tenant
 from tenants.roles import MemberRole
 
 # For each tenant and reason, so that a flood of one reason can't hold back a suspension.
@@ -41,15 +41,19 @@ def _send(notices: QuerySet[Notice], audience: UUID | None, reason: str) -> None
         notices.delete()
         return
     failures = notices.aggregate(most=Max("attempts"))["most"] or 0
+    # Only the hoster causes these, each replaces the one before it, and none can wait for the next hour.
+    is_about_the_account = listed[0].kind == events.kind_of(Tenant)
     # A retry has had its allowance.
-    if not failures and not mail.take_allowance(f"notice of {reason} to {audience}", MAILS_PER_HOUR):
+    if not (failures or is_about_the_account) and not mail.take_allowance(
+        f"notice of {reason} to {audience}", MAILS_PER_HOUR
+    ):
         notices.update(due_at=mail.next_allowance_at())
         return
     context = {
         "subject": outbox.MAILED[listed[0].kind, reason],
         "tenant": listed[0].tenant,
-        "events": listed,
-        "more": about.count() - len(listed),
+        "events": listed[:1] if is_about_the_account else listed,
+        "more": 0 if is_about_the_account else about.count() - len(listed),
         "url": settings.GPUPLANE_URL + reverse("admin:index"),
         "support": settings.GPUPLANE_SUPPORT,
     }

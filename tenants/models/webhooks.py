@@ -60,6 +60,10 @@ class Webhook(Identified):
         return self.id.hex[-8:]
 
     @property
+    def masked_url(self) -> str:
+        return f"{self.origin}/..."
+
+    @property
     def enabled(self) -> bool:
         return self.phase in TURNED_ON
 

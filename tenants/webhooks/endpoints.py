@@ -57,7 +57,8 @@ def update(webhook: Webhook, values: Mapping[str, Any], *, by: Caller) -> Webhoo
     if "tenant" in values:
         records.differences(webhook, {"tenant": values["tenant"]}, fixed=["tenant"])
     changed = []
-    if "url" in values and values["url"] != webhook.url.open():
+    # What was read can be sent back, also if it was masked.
+    if "url" in values and values["url"] not in (webhook.url.open(), webhook.masked_url):
         _point_at(webhook, values["url"])
         _back(webhook, by)
         _start_afresh(webhook)

@@ -35,6 +35,10 @@ def warnings_about(webhook: Webhook) -> list[str]:
     for reason in webhook.reasons:
         if reason not in known:
             near = difflib.get_close_matches(reason.lower(), by_lower_case, n=1, cutoff=0.8)
-            advice = f"Did you mean {by_lower_case[near[0]]}?" if near else "Check its spelling."
+            advice = (
+                f"Did you mean {by_lower_case[near[0]]}?"
+                if near
+                else "It may only be rare: docs/events.md lists them."
+            )
             said.append(f"No recent event has the reason {reason}. {advice}")
     return said

@@ -24,7 +24,6 @@ from controlplane.console.tenant_actions import (
     Resume,
     Suspend,
     Terminate,
-    suspended_parents,
     termination_of,
 )
 from controlplane.console.viewer import Viewer
@@ -43,7 +42,7 @@ from gpus.models import (
     Statement,
     UsageRecord,
 )
-from tenants import family, tenancy, terminations
+from tenants import family, suspension, tenancy, terminations
 from tenants.models import Member, Tenant, Token
 from workers.models import VM, WorkerPool
 
@@ -128,7 +127,7 @@ class Tenants(Page[Tenant]):
             whose = "" if termination.tenant == row else f", with {termination.tenant}"
             title = f"{TERMINATION_BADGES[termination.phase]}{whose}."
             said.append(widgets.notice(title, termination.message, "bad"))
-        if parents := suspended_parents(row):
+        if parents := suspension.suspended_parents(row):
             refused = f"Its orders and starts are refused until you resume {parents}."
             said.append(widgets.notice("A parent is suspended.", refused))
         return said

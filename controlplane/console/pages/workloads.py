@@ -63,7 +63,8 @@ class Stop(Action[Workload]):
 
     def effect(self) -> list[str]:
         return [
-            "Its pod is deleted, whatever its own grace or a disruption budget says. Its volumes and holds stay.",
+            "Its pod is deleted, whatever a disruption budget says, and a long grace is cut short. "
+            "Its volumes and holds stay.",
             recall.what_follows(self.row),
         ]
 

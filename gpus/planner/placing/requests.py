@@ -15,7 +15,7 @@ from gpus.domain import asks, class_options, firm_ends, offers
 from gpus.domain.ledger_rows import Attachment, Device
 from gpus.domain.offers import Offer
 from gpus.domain.phases import ClassMode, Phase
-from gpus.domain.reasons import NOT_ENFORCED, OVER_BUDGET, SUSPENDED, Reason, Wait
+from gpus.domain.reasons import NOT_ENFORCED, OVER_BUDGET, Reason, Wait
 from gpus.planner.placing import demands, strays, term_limits, volumes
 from gpus.planner.placing.fit import Demand
 from gpus.planner.state.earmarks import URGENT
@@ -120,8 +120,7 @@ def blocker(view: Snapshot, request: Request) -> Wait | None:
         return NOT_ENFORCED
     is_new = request.workload or request.devices[0].phase == Phase.PENDING
     if is_new and request.devices[0].tenant_id in view.settings.suspended:
-        why = view.settings.reasons_for_suspension.get(request.devices[0].tenant_id)
-        return SUSPENDED._replace(message=f"The tenant is suspended. {why}") if why else SUSPENDED
+        return view.settings.suspension_of(request.devices[0].tenant_id)
     is_over_budget = is_new and request.devices[0].tenant_id in view.settings.over_budget
     if is_over_budget and not all(map(_needs_no_budget, request.devices)):
         return OVER_BUDGET

@@ -16,6 +16,11 @@ BILLED = "Its GPUs are billed meanwhile."
 BEING_STOPPED = (Reason.HOLD_ENDING, Reason.RECLAIMED, Reason.RECALLED)
 # The kubelet goes from one to the other and back with every try.
 PULL_FAILED, PULL_BACK_OFF = "ErrImagePull", "ImagePullBackOff"
+_OF_SUSPENSION = re.compile(r"The tenant \S+ is suspended\.")
+_SUSPENSION_IS_OVER = (
+    "Its last start was refused during a suspension that no longer applies. "
+    "KubeVirt tries again after a backoff. To hurry that, stop it and start it."
+)
 _NAME = re.compile(r"[a-z0-9](?:[a-z0-9.-]*[a-z0-9])?")
 
 
@@ -27,7 +32,7 @@ class State(NamedTuple):
 
 def of_vm_without_instance(view: Snapshot, key: str, vm: Vm | None) -> State:
     if vm and vm.failure:
-        return State(WorkloadPhase.WAITING, Reason.START_REFUSED, _without_nodes(view, vm.failure))
+        return State(WorkloadPhase.WAITING, Reason.START_REFUSED, _last_refusal(view, vm))
     if _live_pods(view, key):
         return State(WorkloadPhase.STOPPING)
     if vm and vm.trouble:
@@ -95,6 +100,16 @@ def _on_lost_node(instance: Runnable, lost: Device) -> State:
 
 def _quoted(view: Snapshot, speaker: str, trouble: Trouble) -> str:
     return f"{speaker} says: {_without_nodes(view, trouble.message).rstrip('. ')}."
+
+
+def _last_refusal(view: Snapshot, vm: Vm) -> str:
+    """KubeVirt keeps a refusal until its next try. One for a suspension may be over by then, or a former tenant's."""
+    if not _OF_SUSPENSION.search(vm.failure):
+        return _without_nodes(view, vm.failure)
+    tenant_id = view.settings.tenant_of(vm.namespace)
+    if tenant_id and tenant_id in view.settings.suspended:
+        return view.settings.suspension_of(tenant_id).message
+    return _SUSPENSION_IS_OVER
 
 
 def _without_nodes(view: Snapshot, words: str) -> str:

@@ -6,6 +6,7 @@ from uuid import UUID
 
 from gpus.domain.node_health import FaultCondition
 from gpus.domain.offers import Offers
+from gpus.domain.reasons import SUSPENDED, Wait
 
 
 @dataclass(frozen=True)
@@ -39,3 +40,7 @@ class HosterSettings:
 
     def tenant_of(self, namespace: str) -> UUID | None:
         return None if namespace in self.exempt else self.owners.get(namespace, self.default_tenant)
+
+    def suspension_of(self, tenant_id: UUID) -> Wait:
+        why = self.reasons_for_suspension.get(tenant_id)
+        return SUSPENDED._replace(message=f"The tenant is suspended. {why}") if why else SUSPENDED

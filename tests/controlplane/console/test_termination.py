@@ -71,3 +71,25 @@ def test_stopping_a_workload_says_what_its_controller_does(world, operator):
 
     assert "Its ReplicaSet will probably make another" in form.response.text
     assert "StopRequested" in page.text and StopOrder.objects.get().why == "Your hoster stopped it: Abuse."
+
+
+def test_changing_only_the_reason_keeps_a_long_grace(world, operator):
+    submit(operator, url_of(world.tenant, "terminate"), grace_hours="720")
+    stops_at, form = Termination.objects.get().stops_at, opened(operator, url_of(world.tenant, "terminate"))
+
+    form.send(reason="Invoice 8.")
+
+    assert f"{stops_at:%F}" in form.response.text
+    assert (Termination.objects.get().stops_at, world.fresh(world.tenant).suspension_reason) == (
+        stops_at,
+        "Invoice 8.",
+    )
+
+
+def test_a_default_tenant_is_led_to_its_cluster_and_not_to_removing_it(operator, hoster):
+    cluster = factories.ClusterFactory(name="west", default_tenant=factories.TenantFactory(name="house"))
+
+    page = operator.get(url_of(cluster.default_tenant, "delete")).text
+
+    assert url_of(cluster, "edit") in page and "Remove that first" not in page
+    assert "house is the default tenant of west" in hoster.delete("tenants/house").text

@@ -3,6 +3,7 @@
 import pytest
 from django.utils import timezone
 
+from clusters import namespaces
 from clusters.kube import Unreachable
 from clusters.models import Cluster
 from controlplane.metrics import tenants as tenant_metrics
@@ -10,10 +11,10 @@ from core import jobs
 from gpus import tasks  # noqa: F401  It registers the job.
 from gpus.allocation import recall
 from gpus.models import GPUDevice
-from tenants import family
+from tenants import family, tenancy
 from tenants.models import Termination
 from tests.api import answer, changing_nothing, client_of, detail, refusal
-from tests.world import PassFailed, Refused, pod
+from tests.world import PassFailed, Refused, pod, vm, vmi
 
 
 @pytest.fixture
@@ -153,10 +154,56 @@ def test_nothing_is_stopped_in_observe_mode_and_it_says_so(world, gpu, hoster, a
     world.start(pod("train", {gpu: 1}))
     Cluster.objects.update(mode="observe")
 
-    terminate(hoster, grace_seconds=0)
+    assert "observe mode" in terminate(hoster, grace_seconds=0)["warnings"][0]
     go_on(world)
 
     assert world.api.stops == {} and "observe mode" in status(acme)["message"]
+    assert "was ignored" in terminate(hoster, grace_seconds=60)["warnings"][1]
+
+
+@pytest.mark.parametrize(("is_resumed", "stopped"), [(True, []), (False, ["train"])])
+def test_enforcing_later_stops_only_a_tenant_that_is_still_terminated(
+    world, gpu, hoster, is_resumed, stopped
+):
+    world.start(pod("train", {gpu: 1}))
+    Cluster.objects.update(mode="observe")
+    terminate(hoster, grace_seconds=0)
+    go_on(world)
+    if is_resumed:
+        answer(hoster.post("tenants/acme/resume"))
+
+    Cluster.objects.update(mode="enforce")
+    go_on(world)
+
+    assert list(world.api.stops) == stopped
+
+
+def test_a_child_that_is_moved_out_is_told_and_cannot_be_moved_back(world, hoster, child):
+    terminate(hoster, grace_seconds=0)
+    assert "until you resume acme" in answer(hoster.post("tenants/child/resume"))["warnings"][0]
+    hoster.change("tenants/child", parent=None)
+    go_on(world)
+
+    assert (told(child)[-1], status(child)) == ("TerminationCalledOff", None)
+    assert "acme is terminated" in detail(hoster.patch("tenants/child", parent="acme"))
+
+
+def test_a_refusal_that_kubevirt_keeps_is_not_repeated_once_it_is_over_or_anothers(world, hoster):
+    guests = world.gpu_class("guests", "passthrough")
+    desk = world.create(vm("desk", {guests: 1}))
+    answer(hoster.post("tenants/acme/suspend", reason="Case 77."))
+    with pytest.raises(Refused) as refused:
+        world.admit(vmi("desk", {guests: 1}))
+    failure = {"type": "Failure", "status": "True", "reason": "FailedCreate", "message": str(refused.value)}
+    world.see(desk | {"status": {"conditions": [failure]}})
+    world.run_pass()
+    assert "Case 77." in world.workload("desk").message
+
+    namespaces.unassign(world.cluster.namespaces.get(), actor="test")
+    namespaces.assign(tenancy.create_tenant(name="globex", actor="test"), world.cluster, "acme", actor="test")
+    world.run_pass()
+
+    assert world.workload("desk").message.startswith("Its last start was refused during a suspension")
 
 
 def test_a_resume_that_overtakes_the_job_saves_all_it_has(world, gpu, hoster, acme, monkeypatch):

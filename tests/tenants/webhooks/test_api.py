@@ -83,7 +83,7 @@ def test_a_malformed_reason_is_refused_and_an_unknown_one_warned_of(acme, path):
     assert "warnings" not in acme.change(path, reasons=["Suspended", "Created"])
     assert acme.create("webhooks", url=URL, reasons=["suspendd", "Zebra"])["warnings"] == [
         "No recent event has the reason suspendd. Did you mean Suspended?",
-        "No recent event has the reason Zebra. Check its spelling.",
+        "No recent event has the reason Zebra. It may only be rare: docs/events.md lists them.",
     ]
 
 
@@ -126,3 +126,11 @@ def test_staff_who_may_not_read_events_cannot_have_them_sent(db):
     user.user_permissions.set(Permission.objects.filter(codename__in=["add_token", "add_webhook"]))
 
     assert refusal(client_of(made_by=user).post("webhooks", url=URL)) == (403, "permission_denied", None)
+
+
+def test_sending_back_a_masked_url_keeps_the_real_one(hoster):
+    made = hoster.create("webhooks", url="http://127.0.0.1:9/hush", enabled=False)
+    masked = client_of(read_only=True).read(f"webhooks/{made['id']}")
+
+    assert "hush" not in masked["url"]
+    assert hoster.change(f"webhooks/{made['id']}", **masked)["url"] == made["url"]

@@ -1,5 +1,6 @@
 """Mail about the events that need action."""
 
+import re
 from contextlib import suppress
 from smtplib import SMTPServerDisconnected
 
@@ -8,9 +9,9 @@ from django.contrib.auth.models import User
 from django.core.mail import EmailMessage
 from django.utils import timezone
 
-from tenants import events, tenancy
+from tenants import events, tenancy, terminations
 from tenants.delivery import notices
-from tenants.models import MailCount, Notice
+from tenants.models import MailCount, Notice, Termination
 from tenants.records import rehearsal
 from tests.api import answer, person
 from tests.factories import DeviceFactory, TenantFactory
@@ -137,3 +138,16 @@ def test_a_deleted_tenants_notice_goes_to_nobody(db, mailoutbox):
     send_all()
 
     assert (mailoutbox, Notice.objects.count()) == ([], 0)
+
+
+def test_the_last_mail_about_a_termination_is_always_the_one_that_holds(acme, owner, mailoutbox):
+    for days in range(9, 0, -1):
+        terminations.terminate(acme.tenant, actor="test", grace_seconds=days * 86400)
+        if days != 2:
+            send_all()
+    (date,) = re.findall(r"At (\S+)", mailoutbox[-1].body)
+    assert date == f"{Termination.objects.get().stops_at:%F}"
+
+    terminations.call_off(acme.tenant, actor="test")
+    send_all()
+    assert "called off" in mailoutbox[-1].subject
