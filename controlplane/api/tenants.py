@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from drf_spectacular.utils import OpenApiParameter, extend_schema
+from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -11,10 +11,8 @@ from rest_framework.response import Response
 from gpus.allocation import termination
 from tenants import records, terminations
 from tenants.api import tenants
-from tenants.api.schema import IDEMPOTENCY_KEY
+from tenants.api.schema import DRY_RUN, IDEMPOTENCY_KEY
 from tenants.api.tenants import ReasonSerializer, TenantSerializer
-
-DRY_RUN = OpenApiParameter("dry_run", bool, description="Say what would happen, and change nothing.")
 
 
 class TerminateSerializer(ReasonSerializer):

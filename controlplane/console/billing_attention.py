@@ -11,11 +11,13 @@ from controlplane import rollups
 from controlplane.console import widgets
 from controlplane.console.attention import MOST, Item
 from controlplane.console.widgets import url, url_of
-from gpus.allocation import budgets
+from gpus.allocation import budget_checks, budgets
 from gpus.billing import closing, spending
 from gpus.domain.budgets import AtEnd
 from gpus.domain.months import Month
 from gpus.models import Budget, Statement
+from tenants import family
+from tenants.models import Tenant
 
 
 def of_month(now: datetime, *, may_close: bool) -> Iterator[Item]:
@@ -61,3 +63,10 @@ def of_budgets(rows: QuerySet[Budget]) -> Iterator[Item]:
         yield Item(Budget, tone, label, str(budget), said, "Open budget", url_of(budget))
     if len(found) > MOST:
         yield Item(Budget, "warn", "Budgets", "And more", "", "Show all", url(Budget))
+
+
+def of_parents(tenant: Tenant) -> Iterator[Item]:
+    """Its members can't open a parent's budget, and must still learn why nothing starts."""
+    lineage = family.lineage(tenant.pk)
+    if lineage[1:] and not budget_checks.refusal(lineage[:1]) and (refusal := budget_checks.refusal(lineage)):
+        yield Item(Budget, "bad", "Budget spent", tenant.name, refusal.message, "Budgets", url(Budget))

@@ -69,6 +69,7 @@ def context(site: PageSite, request: HttpRequest) -> dict[str, Any]:
             found |= {"steps": steps, "next_step": following, "is_new": not statuses}
     elif tenant := viewer.tenants.first():
         found |= tenant_home.context(site, request, tenant)
+        items += billing_attention.of_parents(tenant)
     if site.may_see(request, UsageRecord):
         own = viewer.own(UsageRecord.objects.all(), "tenant_id")
         earned = viewer.own(Earning.objects.all(), "tenant_id")

@@ -55,8 +55,8 @@ def _steps(tenant: Tenant) -> Iterator[tuple[str, Any, Any]]:
     if any(own.has_gpus for own in holdings.of(family.with_children(tenant.pk)).values()):
         yield "GPUs", "Its own, and its children's", _to_free_gpus(tenant)
     for cluster in tenant.default_for_clusters.all():
-        advice = widgets.remark("Give the cluster another default tenant, or none.")
-        yield "Default tenant of", link(cluster, url_of(cluster, "edit")), advice
+        next_step = widgets.remark("Give the cluster another default tenant, or none.")
+        yield "Default tenant of", link(cluster, url_of(cluster, "edit")), next_step
     of_tenant = {"tenant": tenant.name}
     in_the_way: list[tuple[QuerySet[Any], dict[str, str], str, str]] = [
         (tenant.reservations.filter(ended_at=None), of_tenant, "change", "Terminating ends them."),

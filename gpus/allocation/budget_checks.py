@@ -32,6 +32,11 @@ def refusal(lineage: list[Tenant]) -> Forbidden | None:
     return None
 
 
+def refuse_if_spent(lineage: list[Tenant]) -> None:
+    if spent := refusal(lineage):
+        raise spent
+
+
 def check_commitment(lineage: list[Tenant], wanted: Stint) -> None:
     """All of it must fit: in what is left of a prepaid total, and in each month that it reaches into."""
     currency = settings.GPUPLANE_CURRENCY

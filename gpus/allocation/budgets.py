@@ -22,6 +22,7 @@ from tenants import events, family, records
 from tenants.models import Tenant
 
 LONGEST_PAUSE, SHORTEST_PAUSE = timedelta(seconds=30), timedelta(seconds=1)
+WOULD_STOP = "would_stop"
 CONSEQUENCES = {
     AtEnd.NOTIFY: "Nothing is blocked.",
     AtEnd.BLOCK: "New orders and starts are refused, except inside commitments. Running work goes on.",
@@ -30,16 +31,20 @@ CONSEQUENCES = {
 
 
 @transaction.atomic
-def create(tenant: Tenant, *, actor: str, by_hoster: bool, **values: Any) -> Budget:
+def create(tenant: Tenant, *, actor: str, by_hoster: bool, may_stop: bool = True, **values: Any) -> Budget:
+    """Without `may_stop`, one that would stop work at once is refused."""
     budget = Budget(tenant=tenant, set_by_tenant=not by_hoster, **_cleaned(values))
     family.lock(tenant.pk)
     records.create(budget, actor=actor, message=f"Set to {_worded(budget.amount)}.", unique="action")
-    return _follow_change(budget)
+    return _follow_change(budget, may_stop=may_stop)
 
 
 @transaction.atomic
-def update(budget: Budget, values: dict[str, Any], *, actor: str, by_hoster: bool) -> Budget:
+def update(
+    budget: Budget, values: dict[str, Any], *, actor: str, by_hoster: bool, may_stop: bool = True
+) -> Budget:
     budget = _locked(budget, by_hoster)
+    may_stop |= _is_stopping(budget)
     twins = budget.tenant.budgets.filter(period=budget.period, set_by_tenant=budget.set_by_tenant)
     if twin := twins.filter(action=values.get("action")).exclude(pk=budget.pk).first():
         raise Conflict("name_taken", f"The budget {twin} already exists.", "action")
@@ -47,7 +52,8 @@ def update(budget: Budget, values: dict[str, Any], *, actor: str, by_hoster: boo
         # It is announced afresh, with its new consequence.
         _store(budget, is_spent=False)
         pass_state.request_passes()
-    return _follow_change(records.update(budget, _cleaned(values), actor=actor, fixed=["tenant", "period"]))
+    records.update(budget, _cleaned(values), actor=actor, fixed=["tenant", "period"])
+    return _follow_change(budget, may_stop=may_stop)
 
 
 @transaction.atomic
@@ -83,7 +89,7 @@ def look(budget: Budget, lease: Lease, clock: jobs.Clock) -> timedelta:
         lease.renew(**counted)
         budget.refresh_from_db()
         standing = _announce(budget, clock())
-    if budget.is_spent and budget.action == AtEnd.STOP:
+    if _is_stopping(budget):
         members = spending.covered_by([budget])[budget.pk]
         still_spent = Budget.objects.filter(pk=budget.pk, is_spent=True, action=AtEnd.STOP)
         recall.take_back(
@@ -112,9 +118,16 @@ def _locked(budget: Budget, by_hoster: bool) -> Budget:
     return current
 
 
-def _follow_change(budget: Budget) -> Budget:
+def _is_stopping(budget: Budget) -> bool:
+    return budget.is_spent and budget.action == AtEnd.STOP
+
+
+def _follow_change(budget: Budget, *, may_stop: bool = True) -> Budget:
     _store(budget, **spending.recount(budget, now := timezone.now()))
     _announce(budget, now)
+    if _is_stopping(budget) and not may_stop:
+        said = f"It is spent already, so at once: {CONSEQUENCES[AtEnd.STOP]} Released holds don't come back."
+        raise Conflict(WOULD_STOP, said, "amount")
     jobs.wake(budget)
     return budget
 

@@ -57,10 +57,12 @@ def _write(
         had = {class_id: claim.count for class_id, claim in known.items()}
         wanted = {offer.id: count for offer, count in counts.items() if count}
         if grown := [offer for offer, count in counts.items() if count > had.get(offer.id, 0)]:
+            entitlement.refuse_unless_entitled(lineage, grown)
+        if new := [offer for offer in grown if offer not in held]:
             entitlement.refuse_unless_allowed(
-                lineage, grown, entitlement.Place(cluster_id, namespace_in(owner))
+                lineage, new, entitlement.Place(cluster_id, namespace_in(owner))
             )
-            entitlement.refuse_unless_offered(lineage, cluster_id, [o for o in grown if o not in held])
+            entitlement.refuse_unless_offered(lineage, cluster_id, new)
         growth = {
             class_id: wanted.get(class_id, 0) - had.get(class_id, 0)
             for class_id in wanted.keys() | had.keys()

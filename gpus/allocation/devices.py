@@ -104,6 +104,11 @@ def update(device: GPUDevice, values: dict[str, Any], *, actor: str) -> GPUDevic
             if namespace != device.for_namespace:
                 _check_sharing(lineage, device, namespace)
                 changes |= {} if namespace or device.overflow else {"overflow": True}
+            is_extended = "expires_at" in changes and (changes["expires_at"] or NEVER) > (
+                device.expires_at or NEVER
+            )
+            if is_extended:
+                budget_checks.refuse_if_spent(lineage)
             _check_later_end(edit, lineage, device, changes)
             records.update(device, changes, actor=actor)
             edit.touch(GPUDevice, [device.pk])
@@ -211,8 +216,7 @@ def hold(device: GPUDevice, *, actor: str, name: str = "") -> GPUDevice:
         if device.gpu_class.deleted_at:
             raise Conflict(Reason.CLASS_DELETED.code, offers.deleted(device.gpu_class.offer).message)
         entitlement.refuse_unless_offered(lineage, device.cluster_id, [device.gpu_class.offer])
-        if over_budget := budget_checks.refusal(lineage):
-            raise over_budget
+        budget_checks.refuse_if_spent(lineage)
         if name and name != device.name:
             _refuse_taken(device.tenant_id, name)
         for_vm = f"{vmi.namespace}/{vmi.name}"

@@ -20,7 +20,9 @@ class PayerName(Reference):
 
 
 class AdjustmentSerializer(RowSerializer):
-    tenant = PayerName(queryset=Tenant.objects.all())
+    tenant = PayerName(queryset=Tenant.objects.all(), required=False)
+    tenant_id = serializers.UUIDField(required=False, help_text="In place of `tenant`, for a deleted one.")
+    currency = serializers.CharField(required=False, max_length=3, help_text="Today's, if left out.")
     amount = InMinorUnits(help_text="Negative is a credit.")
     statement = serializers.UUIDField(
         source="statement_id", read_only=True, allow_null=True, help_text="Null until a month is closed."
@@ -29,14 +31,14 @@ class AdjustmentSerializer(RowSerializer):
 
     class Meta:
         model = Adjustment
-        read_only_fields = ["tenant_id", "currency"]
         fields = [
             *("id", "tenant", "tenant_id", "amount", "currency", "description", "month", "incident"),
             *("statement", "created_at"),
         ]
 
     def create(self, values: dict[str, Any]) -> Adjustment:
-        return adjustments.create(**values, actor=self.caller.actor)
+        payer = adjustments.payer(values.pop("tenant", None), values.pop("tenant_id", None))
+        return adjustments.create(payer, **values, actor=self.caller.actor)
 
 
 class Adjustments(Readable, Creatable, Deletable):

@@ -2,7 +2,7 @@ from typing import Any
 
 from django.conf import settings
 from django.utils import timezone
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -12,7 +12,8 @@ from gpus.allocation import budgets
 from gpus.api.amounts import InMinorUnits
 from gpus.billing import spending
 from gpus.models import Budget
-from tenants.api.schema import IDEMPOTENCY_KEY
+from tenants import records
+from tenants.api.schema import DRY_RUN, IDEMPOTENCY_KEY
 from tenants.api.serializers import Moment, Reference, RowSerializer, Strict
 from tenants.api.views import Managed
 from tenants.models import Tenant
@@ -48,7 +49,12 @@ class BudgetSerializer(RowSerializer):
 
     @property
     def _who(self) -> dict[str, Any]:
-        return {"actor": self.caller.actor, "by_hoster": self.caller.sees_fleet}
+        # A file has no way to warn or to ask, so it may not stop anything.
+        return {
+            "actor": self.caller.actor,
+            "by_hoster": self.caller.sees_fleet,
+            "may_stop": "view" in self.context,
+        }
 
     def create(self, values: dict[str, Any]) -> Budget:
         return budgets.create(self.pop_tenant(values), **values, **self._who)
@@ -70,6 +76,9 @@ class TopUpSerializer(Strict):
     amount = InMinorUnits(help_text="What is added to the budget's amount.")
 
 
+@extend_schema_view(
+    update=extend_schema(parameters=[DRY_RUN]), partial_update=extend_schema(parameters=[DRY_RUN])
+)
 class Budgets(Managed):
     """Caps on what a tenant and its children spend. A tenant's owners can set limits of their own."""
 
@@ -82,6 +91,14 @@ class Budgets(Managed):
         "action": "action",
         "set_by_tenant": "set_by_tenant",
     }
+
+    dry_runs = ("create", "update", "partial_update")
+
+    def update(self, request: Request, *args: Any, **options: Any) -> Response:
+        if not self.flag("dry_run"):
+            return super().update(request, *args, **options)
+        with records.rehearsal():
+            return Response(super().update(request, *args, **options).data, headers={"Dry-Run": "true"})
 
     def warnings_about(self, created: Budget) -> list[str]:
         return budgets.warnings_for(created)

@@ -1,10 +1,11 @@
 from collections.abc import Callable
 from typing import Any
+from uuid import UUID
 
 from django.http import StreamingHttpResponse
 from django.utils import timezone
 from django_filters import CharFilter, UUIDFilter
-from drf_spectacular.utils import OpenApiParameter, extend_schema
+from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -15,13 +16,11 @@ from gpus.api.usage import INTERVAL_FILTERS, AnyAccept, exact
 from gpus.billing import closing, statement_exports
 from gpus.domain.months import Month
 from gpus.domain.statement_lines import LineType
-from gpus.models import Statement
+from gpus.models import FormerTenant, Statement
 from tenants.api import warnings
-from tenants.api.schema import IDEMPOTENCY_KEY
+from tenants.api.schema import DRY_RUN, IDEMPOTENCY_KEY
 from tenants.api.serializers import Choice, Money, RowSerializer, Strict
 from tenants.api.views import Readable
-
-DRY_RUN = OpenApiParameter("dry_run", bool, description="Check everything and store nothing.")
 
 
 class LineSerializer(serializers.Serializer[Any]):
@@ -76,7 +75,7 @@ class CloseSerializer(Strict):
     prices = serializers.DictField(
         child=Money(14, 6, min_value=0),
         required=False,
-        help_text="By class, the price per GPU-hour of its unpriced time. 0 waives it.",
+        help_text="By class, as `l4` or `l4/JPY`, the price per GPU-hour of its unpriced time. 0 waives it.",
     )
 
 
@@ -107,10 +106,8 @@ class Statements(Readable):
     def preview(self, request: Request) -> Response:
         """A month's statements as they would be if it were closed now, or as they are if it is closed."""
         query, now = self._query(PreviewQuery), timezone.now()
-        month, tenants = query.get("month") or Month.of(now), self.caller.tenants
-        tenants = tenants.filter(name=query["tenant"]) if "tenant" in query else tenants
-        is_whole = self.caller.sees_fleet and "tenant" not in query
-        found = closing.preview(month, None if is_whole else list(tenants.values_list("pk", flat=True)))
+        month = query.get("month") or Month.of(now)
+        found = closing.preview(month, self._whose(query.get("tenant")))
         answer = {"month": month, "closed": closing.is_closed(month), "results": found}
         if self.caller.sees_fleet:
             answer["blockers"] = (
@@ -159,6 +156,13 @@ class Statements(Readable):
         found = self.filter_queryset(self.get_queryset()).order_by("pk").iterator(chunk_size=200)
         picked = [request.query_params.get(name, "") for name in ("tenant", "month")]
         return statement_exports.download(found, layout.validated_data["layout"], picked)
+
+    def _whose(self, name: str | None) -> list[UUID] | None:
+        """None is everyone's. As in the list, a name that no tenant has finds those that had it."""
+        if name is None:
+            return None if self.caller.sees_fleet else list(self.caller.tenant_ids)
+        named = [each.pk for each in self.caller.tenants.filter(name=name)]
+        return named or [each.pk for each in self.caller.own(FormerTenant.objects.filter(name=name), None)]
 
     def _query(self, kind: type[serializers.Serializer[Any]]) -> dict[str, Any]:
         query = kind(data=self.request.query_params)

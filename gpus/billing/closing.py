@@ -7,8 +7,9 @@ from datetime import datetime
 from decimal import Decimal
 from uuid import UUID
 
+from django.conf import settings
 from django.db import IntegrityError, transaction
-from django.db.models import Max
+from django.db.models import F, Max, Min
 from django.utils import timezone
 
 from core import money
@@ -17,6 +18,7 @@ from core.wording import counted, listed
 from gpus.billing import drafts, settling, summaries
 from gpus.billing.drafts import Prices
 from gpus.domain.months import Month
+from gpus.domain.statement_lines import price_key
 from gpus.models import Adjustment, ClosedMonth, Statement, UsageRecord
 from tenants import events
 from tenants.models import Event, Tenant
@@ -51,18 +53,40 @@ def has_ever_closed() -> bool:
 def due(now: datetime) -> Month | None:
     """The month to close next, once it is over. Before the first close, only the last month is proposed."""
     last = Month.of(now).previous
-    if latest := ClosedMonth.objects.aggregate(month=Max("month"))["month"]:
-        return following if (following := Month.parse(latest).next) <= last else None
-    return last if _has_usage(last) else None
+    if not (latest := ClosedMonth.objects.aggregate(month=Max("month"))["month"]):
+        return last if _has_usage(last) else None
+    if (following := Month.parse(latest).next) >= last:
+        return following if following == last else None
+    since = UsageRecord.objects.filter(summaries.during(following.start, last.start))
+    first_use = since.aggregate(at=Min("started_at"))["at"]
+    return max(following, Month.of(first_use)) if first_use else last
 
 
 def unpriced_classes(month: Month) -> list[str]:
-    records = UsageRecord.objects.filter(summaries.during(month.start, month.end), price_per_gpu_hour=None)
-    return sorted(records.values_list("gpu_class", flat=True).distinct())
+    """As `unpriced_on` its drafts, without making them. Late time of closed months counts too."""
+    closed = ClosedMonth.objects.filter(month__lt=str(month))
+    priced_in: dict[Month, dict[str, str]] = {
+        Month.parse(each.month): each.late_prices for each in closed
+    } | {month: {}}
+    found = set[str]()
+    for each, priced in priced_in.items():
+        records = UsageRecord.objects.filter(summaries.during(each.start, each.end), price_per_gpu_hour=None)
+        records = records.exclude(ended_at=F("started_at"))
+        found |= {
+            price_key(*row) for row in records.values_list("gpu_class", "currency").distinct()
+        } - priced.keys()
+    return sorted(map(_as_typed, found))
 
 
 def unpriced_on(statements: Iterable[Statement]) -> list[str]:
-    return sorted({line.rate.gpu_class for each in statements for line in each.unpriced if line.rate})
+    """As the hoster names them in `prices`."""
+    lines = ((line.rate, each.currency) for each in statements for line in each.unpriced)
+    return sorted({_as_typed(price_key(rate.gpu_class, currency)) for rate, currency in lines if rate})
+
+
+def _as_typed(key: str) -> str:
+    """A class alone means today's currency."""
+    return key.removesuffix(price_key("", settings.GPUPLANE_CURRENCY))
 
 
 def blockers(month: Month, unpriced: Collection[str], now: datetime) -> list[Refusal]:
@@ -71,7 +95,7 @@ def blockers(month: Month, unpriced: Collection[str], now: datetime) -> list[Ref
         return [Conflict("not_over", f"{month.name} isn't over yet.", "month")]
     found: list[Refusal] = [Conflict(UNSETTLED, str(each)) for each in settling.unsettled_at(month.end)]
     if unpriced:
-        said = f"Time of {listed(unpriced)} has no price. Give it one when you close, or 0 to waive it."
+        said = f"Time of {listed(unpriced)} has no price, in this month or a correction. Give it one, or 0 to waive it."
         found.append(Conflict("unpriced", said, "prices"))
     return found
 
@@ -125,12 +149,18 @@ def _draft(month: Month, now: datetime, force: bool, prices: Prices) -> Outcome:
     if obstacles := [each for each in unsettled if not (force and each.code == UNSETTLED)]:
         advice = " Wait for that, or close by force." * (obstacles[0].code == UNSETTLED)
         raise Conflict(obstacles[0].code, " ".join(map(str, obstacles)) + advice, obstacles[0].attr)
+    prices = {
+        key if "/" in key else price_key(key, settings.GPUPLANE_CURRENCY): each
+        for key, each in prices.items()
+    }
     statements = drafts.of_month(month, now, late_prices=prices)
     for obstacle in blockers(month, unpriced_on(statements), now):
         if obstacle.code != UNSETTLED:
             raise obstacle
     if unused := prices.keys() - {name for own in _late_prices(statements).values() for name in own}:
-        raise Invalid("prices", f"There is no unpriced time of {listed(unused)} to give a price to.")
+        raise Invalid(
+            "prices", f"There is no unpriced time of {listed(map(_as_typed, unused))} to give a price to."
+        )
     warnings = [
         f"{each} What changes before the month's end goes on the next statement." for each in unsettled
     ]
@@ -159,12 +189,13 @@ def _mark_adjustments(statements: list[Statement]) -> None:
 
 
 def _late_prices(statements: list[Statement]) -> dict[str, dict[str, Decimal]]:
-    """By month, then by class."""
+    """By month, then by `price_key`."""
     found: dict[str, dict[str, Decimal]] = defaultdict(dict)
     for statement in statements:
         for line in statement.lines:
             if line.rate and line.rate.is_priced_late:
-                found[line.corrects or statement.month][line.rate.gpu_class] = line.rate.price or Decimal(0)
+                key = price_key(line.rate.gpu_class, statement.currency)
+                found[line.corrects or statement.month][key] = line.rate.price or Decimal(0)
     return found
 
 

@@ -81,7 +81,7 @@ def book(incident: Incident, *, actor: str, tenant: Tenant | None = None) -> lis
     # Never on an earlier statement than the charge that it gives back.
     last = max(stay.ended_at or now for stay in incident.affected.all()) - summaries.MICROSECOND
     shared = {
-        "description": f"Hardware fault: {incident}",
+        "description": f"Credit for the hardware fault of {incident.started_at:%F %H:%M} UTC",
         "incident_id": incident.pk,
         "month": str(Month.of(last)),
     }

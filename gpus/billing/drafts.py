@@ -8,7 +8,7 @@ from uuid import UUID
 
 import msgspec
 from django.conf import settings
-from django.db.models import Min, Q
+from django.db.models import Min, Q, QuerySet
 
 from gpus.billing import former_tenants, tallies
 from gpus.billing.tallies import Payer, Tally
@@ -19,7 +19,7 @@ from gpus.models import Adjustment, ClosedMonth, Statement
 
 # A record is stamped before its transaction commits, and by another machine's clock.
 OVERLAP = timedelta(minutes=10)
-# By class.
+# By `price_key`.
 Prices = Mapping[str, Decimal]
 
 
@@ -30,10 +30,10 @@ def of_month(
     whose, late_prices = Q() if tenant_ids is None else Q(tenant_id__in=tenant_ids), late_prices or {}
     lines: dict[Payer, list[Line]] = defaultdict(list)
     for payer, times in tallies.of_window(whose, month.start, min(month.end, now)).items():
-        lines[payer] += statement_lines.of_time(_priced(times, late_prices), payer.currency)
+        lines[payer] += statement_lines.of_time(_priced(times, late_prices, payer), payer.currency)
     for payer, found in _corrections(month, whose, late_prices):
         lines[payer] += found
-    for each in Adjustment.objects.filter(whose, statement=None, month__lte=str(month)).order_by("pk"):
+    for each in _waiting_adjustments(month).filter(whose):
         line = statement_lines.of_adjustment(each.pk, each.amount, each.description, each.currency)
         lines[Payer(each.tenant_id, each.currency)].append(line)
     names = former_tenants.names_of({payer.tenant_id for payer, own in lines.items() if own})
@@ -53,6 +53,13 @@ def of_month(
     return sorted(statements, key=lambda each: (each.tenant_name, each.tenant_id, each.currency))
 
 
+def _waiting_adjustments(month: Month) -> QuerySet[Adjustment]:
+    """A month that is closed out of turn takes only those that name it, or nobody would look for them there."""
+    waiting = Adjustment.objects.filter(statement=None, month__lte=str(month)).order_by("pk")
+    is_out_of_turn = ClosedMonth.objects.filter(month__gt=str(month)).exists()
+    return waiting.filter(month=str(month)) if is_out_of_turn else waiting
+
+
 def _corrections(closing: Month, whose: Q, late_prices: Prices) -> Iterator[tuple[Payer, list[Line]]]:
     """Only a tenant whose records were written since a closed month was last checked can have any for it."""
     closed = list(ClosedMonth.objects.filter(month__lt=str(closing)))
@@ -68,7 +75,7 @@ def _corrections(closing: Month, whose: Q, late_prices: Prices) -> Iterator[tupl
             used: Tally = tallies.of_window(theirs, month.start, month.end)
             billed = _billed_for(month, theirs)
             for payer in used.keys() | billed.keys():
-                times = _priced(used[payer], prices)
+                times = _priced(used[payer], prices, payer)
                 yield payer, statement_lines.corrections(month, times, billed[payer], payer.currency)
 
 
@@ -89,5 +96,5 @@ def _billed_for(month: Month, whose: Q) -> dict[Payer, list[Line]]:
     return billed
 
 
-def _priced(times: Mapping[Rate, int], late_prices: Prices) -> Counter[Rate]:
-    return Counter({rate.priced(late_prices): time for rate, time in times.items()})
+def _priced(times: Mapping[Rate, int], late_prices: Prices, payer: Payer) -> Counter[Rate]:
+    return Counter({rate.priced(late_prices, payer.currency): time for rate, time in times.items()})

@@ -48,10 +48,10 @@ class Rate(NamedTuple):
         """Exactly, for so many GPU-microseconds."""
         return Fraction(self.price or 0) * Fraction(-time if self.is_earning else time, MICROSECONDS_AN_HOUR)
 
-    def priced(self, late_prices: Mapping[str, Decimal]) -> "Rate":
-        if self.price is not None or self.gpu_class not in late_prices:
+    def priced(self, late_prices: Mapping[str, Decimal], currency: str) -> "Rate":
+        if self.price is not None or (key := price_key(self.gpu_class, currency)) not in late_prices:
             return self
-        return self._replace(price=late_prices[self.gpu_class], is_priced_late=True)
+        return self._replace(price=late_prices[key], is_priced_late=True)
 
     def __str__(self) -> str:
         how = "lent to spot work" if self.is_earning else _KINDS.get(self.kind)
@@ -76,6 +76,11 @@ class Line(Struct, frozen=True, omit_defaults=True):
     @property
     def gpu_hours(self) -> Decimal | None:
         return self.rate and money.to_places(Fraction(self.time, MICROSECONDS_AN_HOUR), HOUR_PLACES)
+
+
+def price_key(gpu_class: str, currency: str) -> str:
+    """What a price that is given at closing is for."""
+    return f"{gpu_class}/{currency}"
 
 
 def of_time(times: Mapping[Rate, int], currency: str) -> list[Line]:

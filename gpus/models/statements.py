@@ -21,7 +21,7 @@ class ClosedMonth(models.Model):
     closed_at = models.DateTimeField()
     # When its usage was last compared with what was billed for it.
     checked_at = models.DateTimeField()
-    # By class, the price that the hoster gave to its unpriced time.
+    # By `price_key`, the price that the hoster gave to its unpriced time.
     late_prices = models.JSONField(default=dict)
 
     def __str__(self) -> str:

@@ -24,6 +24,7 @@ ERRORS = {
 IDEMPOTENCY_KEY = OpenApiParameter(
     idempotency.HEADER, str, "header", description="Makes a retry safe for 24 hours."
 )
+DRY_RUN = OpenApiParameter("dry_run", bool, description="Say what would happen, and change nothing.")
 
 
 class ErrorItem(serializers.Serializer[Any]):

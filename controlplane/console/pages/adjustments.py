@@ -1,6 +1,7 @@
 """Charges and credits."""
 
 from typing import Any
+from uuid import UUID
 
 from django import forms
 from django.conf import settings
@@ -14,7 +15,7 @@ from controlplane.console.columns import Column, by_case, itself, sortable
 from controlplane.console.page import Page
 from core import money
 from gpus.billing import adjustments
-from gpus.models import Adjustment
+from gpus.models import Adjustment, FormerTenant
 
 
 class AddAdjustment(Add[Adjustment]):
@@ -28,10 +29,13 @@ class AddAdjustment(Add[Adjustment]):
         found = super().fields()
         found["amount"].label = f"Amount in {settings.GPUPLANE_CURRENCY}"
         found["month"].widget.attrs["placeholder"] = "YYYY-MM"
-        return {"tenant": forms.ModelChoiceField(self.viewer.tenants, empty_label="Choose…"), **found}
+        payers = [
+            (each.pk, str(each)) for each in (*self.viewer.tenants, *FormerTenant.objects.order_by("name"))
+        ]
+        return {"tenant": forms.TypedChoiceField(choices=[("", "Choose…"), *payers], coerce=UUID), **found}
 
     def perform(self, values: Values) -> Adjustment:
-        return adjustments.create(actor=self.actor, **values)
+        return adjustments.create(adjustments.payer(None, values.pop("tenant")), actor=self.actor, **values)
 
 
 class DeleteAdjustment(Delete[Adjustment]):

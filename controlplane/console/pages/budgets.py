@@ -1,7 +1,11 @@
 """Caps on what tenants spend."""
 
+import re
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from django import forms
 from django.conf import settings
 from django.db.models import Case, Q, QuerySet, Value, When
 from django.db.models.functions import Concat
@@ -13,6 +17,7 @@ from controlplane.console.actions import Action, Add, Delete, Edit, Values
 from controlplane.console.columns import BY_TENANT, TENANT, Column, by, by_case, itself, status_column
 from controlplane.console.page import Page
 from controlplane.console.widgets import badge
+from core.errors import Conflict
 from gpus.allocation import budgets
 from gpus.billing import spending
 from gpus.domain.budgets import Period
@@ -26,6 +31,16 @@ def status_of(budget: Any) -> str:
     if budget.standing.is_spent:
         return badge("Spent", "bad")
     return badge("Low", "warn") if budget.standing.highest_reached(budget.thresholds) else badge("Ok")
+
+
+class Percentages(forms.CharField):
+    """Separated by commas or spaces. The service judges them."""
+
+    def prepare_value(self, value: Any) -> Any:
+        return ", ".join(map(str, value)) if isinstance(value, list) else value
+
+    def to_python(self, value: Any) -> Any:
+        return re.findall(r"[^\s,;%\[\]]+", super().to_python(value) or "")
 
 
 class OnBudget(Action[Budget]):
@@ -42,8 +57,21 @@ class OnBudget(Action[Budget]):
         self.warn(budgets.warnings_for(budget))
         return budget
 
+    def once_agreed(self, write: Callable[..., Budget]) -> Budget:
+        try:
+            return self.warned(write(**self.who, may_stop=False))
+        except Conflict as refusal:
+            if refusal.code != budgets.WOULD_STOP:
+                raise
+            self.confirm(refusal.message)
+        return self.warned(write(**self.who))
+
     def fields(self) -> fields.Fields:
         found = super().fields()
+        if typed := found.get("thresholds"):
+            found["thresholds"] = Percentages(
+                initial=typed.initial, help_text=typed.help_text, required=False
+            )
         if "amount" in found:
             found["amount"].label = f"Amount in {settings.GPUPLANE_CURRENCY}"
         return found
@@ -63,14 +91,16 @@ class SetBudget(OnBudget, Add[Budget]):
         return [f"{scope} A monthly one counts what this month has cost so far."]
 
     def perform(self, values: Values) -> Budget:
-        return self.warned(budgets.create(**values, **self.who))
+        return self.once_agreed(partial(budgets.create, **values))
 
 
 class EditBudget(OnBudget, Edit[Budget]):
     asks = ("amount", "action", "thresholds")
 
     def perform(self, values: Values) -> Budget:
-        return self.warned(budgets.update(self.row, {name: values[name] for name in self.edited}, **self.who))
+        return self.once_agreed(
+            partial(budgets.update, self.row, {name: values[name] for name in self.edited})
+        )
 
 
 class TopUp(OnBudget):
@@ -111,11 +141,11 @@ class Budgets(Page[Budget]):
         TENANT,
         Column("Amount", lambda budget: widgets.cost(budget.amount), "amount"),
         Column("Spent", lambda budget: widgets.cost(budget.standing.spent)),
+        Column("Committed", lambda budget: widgets.cost(budget.standing.committed)),
         Column("Remaining", lambda budget: widgets.cost(budget.standing.left)),
         Column("Runs out", "standing.runs_out_at"),
     )
     details = (
-        Column("Set aside for commitments", lambda budget: widgets.cost(budget.standing.committed)),
         Column("Counts", lambda b: "Each month" if b.period == Period.MONTH else f"Since {b.created_at:%F}"),
         Column("Warns at", lambda budget: ", ".join(f"{percent}%" for percent in budget.thresholds)),
         Column("Once it is spent", lambda budget: budgets.CONSEQUENCES[budget.action]),

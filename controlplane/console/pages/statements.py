@@ -5,7 +5,8 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
-from django.http import Http404, HttpRequest, HttpResponse, StreamingHttpResponse
+from django.contrib import messages
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.utils import timezone
@@ -56,6 +57,12 @@ def totals_of(statements: list[Statement]) -> str:
     return " + ".join(f"{total:,f} {currency}" for currency, total in totals.items()) or "nothing"
 
 
+def _payers(statements: list[Statement]) -> list[tuple[str, Statement]]:
+    """Each with a name that tells a deleted tenant from its namesake."""
+    former = former_tenants.labels({each.tenant_id for each in statements})
+    return [(former.get(each.tenant_id, each.tenant_name), each) for each in statements]
+
+
 def _picked_month(request: HttpRequest, otherwise: Month) -> Month:
     try:
         month = Month.parse(request.GET.get("month") or str(otherwise))
@@ -91,13 +98,15 @@ class CloseMonth(Action[Statement]):
     def button(self) -> str:
         return f"Close {self.month.name}"
 
+    def respond(self) -> HttpResponseBase:
+        if not closing.is_closed(self.month):
+            return super().respond()
+        messages.info(self.request, f"{self.month.name} is closed already.")
+        return redirect(url(Statement, month=self.month))
+
     def effect(self) -> list[Any]:
         month, drafts = self.month, self.drafts
-        if closing.is_closed(month):
-            return [
-                widgets.notice(f"{month.name} is closed already.", "Its statements never change.", "info")
-            ]
-        rows = [[each.tenant_name, each.external_id, len(each.lines), total_of(each)] for each in drafts]
+        rows = [[name, each.external_id, len(each.lines), total_of(each)] for name, each in _payers(drafts)]
         table = Table(["Tenant", "External id", "Lines", "Total"], rows, "Nobody owes anything.")
         return [
             *(widgets.notice("", blocker.message, "bad") for blocker in self.blockers),
@@ -199,7 +208,7 @@ class Statements(Page[Statement]):
         context = {
             "title": f"Preview of {month.name}",
             "about": "As it would be if it were closed now, with the corrections and adjustments that are waiting.",
-            "panels": [Panel(each.tenant_name, lines_of(each)) for each in drafts]
+            "panels": [Panel(name, lines_of(each)) for name, each in _payers(drafts)]
             or [Panel("No statements", widgets.footnote("Nothing was used, and nothing is waiting."))],
             "links": [(f"Close {month.name}", url(Statement, "close", month=month))] if may_close else [],
             "months": intervals.months(),

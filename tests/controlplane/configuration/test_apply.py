@@ -276,4 +276,4 @@ def test_an_export_leaves_out_a_withdrawn_class_and_its_quotas(apply, export, ac
 def test_the_example_in_the_docs_applies(apply, east):
     page = (Path(__file__).parents[3] / "docs" / "configuration.md").read_text()
 
-    assert apply(page.split("```yaml\n")[1].split("```")[0]).endswith("Created 6 and changed 0.\n")
+    assert apply(page.split("```yaml\n")[1].split("```")[0]).endswith("Created 7 and changed 0.\n")

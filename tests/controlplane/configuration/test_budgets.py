@@ -25,3 +25,5 @@ def test_only_the_hosters_monthly_budgets_are_configuration(apply, export):
     assert {Budget.objects.get(pk=each.pk).amount for each in others} == {1_000_000}
     with pytest.raises(CommandError, match="period: A file can have only month here"):
         apply(FILE.replace("month", "prepaid"))
+    with pytest.raises(CommandError, match="It is spent already"):
+        apply(FILE.replace("block", "stop").replace("200", "0"))

@@ -9,10 +9,10 @@ from clusters.models import PassState
 from controlplane import rollups
 from controlplane.console.widgets import url, url_of
 from gpus.domain.months import Month
-from gpus.models import Adjustment, Statement
+from gpus.models import Adjustment, Budget, Statement
 from tests import billed, factories
 from tests.controlplane.console import signed_in, text_of
-from tests.controlplane.console.forms import opened, submit, words_of
+from tests.controlplane.console.forms import agree, opened, submit, words_of
 
 
 @pytest.fixture
@@ -86,3 +86,19 @@ def test_both_overviews_point_out_a_budget_near_its_end(tenant):
 
     for client in (signed_in("operator"), signed_in("tenant-owner", tenant)):
         assert f"Budget low{budget} 15.00 USD of 100.00 USD is left." in words_of(client.get("/admin/"))
+
+
+def test_a_budget_that_would_stop_work_at_once_is_set_only_once_that_is_agreed(tenant):
+    clerk = signed_in("billing")
+    asked = submit(clerk, url(Budget, "add"), tenant=tenant.pk, amount=0, period="month", action="stop")
+
+    assert "holds are released" in asked.text and not Budget.objects.exists()
+    agree(clerk, asked)
+    assert (Budget.objects.get().is_spent, Budget.objects.get().thresholds) == (True, [80])
+
+
+def test_a_childs_overview_says_that_its_parents_budget_is_spent(tenant):
+    billed.BudgetFactory(tenant=tenant, amount=0, action="block")
+    member = signed_in("tenant-member", factories.TenantFactory(name="labs", parent=tenant))
+
+    assert "The monthly budget of a parent tenant is spent" in text_of(member, "/admin/")

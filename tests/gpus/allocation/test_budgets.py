@@ -11,7 +11,7 @@ from gpus import tasks  # noqa: F401 - It registers the job.
 from gpus.allocation import reservations
 from gpus.models import Budget
 from tenants import tenancy
-from tests.api import answer, client_of, detail, person, refusal
+from tests.api import answer, changing_nothing, client_of, detail, person, refusal
 from tests.factories import UsageFactory
 from tests.world import ACTOR, Refused, nodes_of, owned, pod, vm, vmi
 
@@ -278,3 +278,29 @@ def test_a_vm_is_written_and_started_inside_a_commitment_but_kept_from_becoming_
 
     assert nodes_of(launcher) == ["n1"]
     assert refusal(hoster.post(f"gpu-devices/{device.pk}/hold")) == (403, "budget_exceeded", None)
+
+
+def test_a_blocked_tenant_can_shorten_a_hold_and_write_its_vm_but_not_extend_it(world, budget):
+    guests, acme, now = world.gpu_class("guests", "passthrough"), client_of(world.tenant), world.clock.now
+    world.node("n1", guests, 1)
+    hold = world.hold(guests, for_vm="acme/desk", expires_at=now + timedelta(hours=2))
+    budget(0)
+
+    for later in (now + timedelta(days=300), None):
+        assert refusal(acme.patch(f"gpu-devices/{hold.pk}", expires_at=later)) == (
+            403,
+            "budget_exceeded",
+            None,
+        )
+    acme.change(f"gpu-devices/{hold.pk}", expires_at=now + timedelta(hours=1))
+    desk = world.create(vm("desk", {guests: 1}))
+    world.start(owned(vmi("desk", {guests: 1}), "VirtualMachine", "desk", desk["metadata"]["uid"]))
+    assert world.workload("desk").reason == "BudgetExceeded"
+
+
+def test_a_change_has_a_dry_run_that_says_whether_it_would_stop_work(hoster, budget):
+    path = f"budgets/{budget(10).pk}"
+    with changing_nothing():
+        dry = hoster.request("PATCH", path, {"amount": 0, "action": "stop"}, query={"dry_run": "true"})
+
+    assert "GPU work is stopped" in answer(dry)["warnings"][0]

@@ -5,7 +5,8 @@ from decimal import Decimal
 
 import pytest
 
-from gpus.billing import prices
+from gpus.billing import closing, prices
+from gpus.domain.months import Month
 from gpus.inventory import classes
 from gpus.models import ClosedMonth, Statement, UsageRecord
 from tenants import tenancy
@@ -284,3 +285,50 @@ def test_an_incidents_credit_is_booked_once_for_each_tenant_and_never_before_its
     assert client_of(globex).read(path)["credits"] == booked[:1]
     assert [each["total"] for each in close(hoster)["results"]] == ["0.00", "0.00"]
     assert (UsageRecord.objects.count(), Statement.objects.count()) == (2, 2)
+
+
+def test_a_month_that_is_closed_out_of_turn_leaves_waiting_adjustments_for_the_next(world, hoster, used):
+    close(hoster)
+    hoster.create("adjustments", tenant="acme", amount="9", description="Fee")
+
+    assert close(hoster, "2000-01")["results"] == []
+    assert hoster.list("statements/preview")[0]["total"] == "9.00"
+
+
+def test_the_month_to_close_is_the_first_with_usage_since_the_last_close(world, hoster, used):
+    close(hoster, "2000-01")
+    used()
+    settle_past(world, APRIL)
+
+    assert str(closing.due(world.clock.now)) == "2026-01"
+
+
+def test_late_unpriced_time_is_foreseen_and_priced_in_each_currency_apart(world, hoster, used):
+    close(hoster)
+    used(price_per_gpu_hour=None), used(price_per_gpu_hour=None, currency="JPY")
+    settle_past(world, MARCH)
+
+    assert closing.unpriced_classes(Month(2026, 2)) == ["l40s", "l40s/JPY"]
+    assert "l40s/JPY has no price" in detail(
+        hoster.post("statements/close", month="2026-02", prices={"l40s": 2})
+    )
+    closed = close(hoster, "2026-02", prices={"l40s": 2, "l40s/JPY": 300})
+    assert [(each["total"], each["currency"]) for each in closed["results"]] == [
+        ("300", "JPY"),
+        ("2.00", "USD"),
+    ]
+    assert closing.unpriced_classes(Month(2026, 3)) == []
+
+
+def test_a_deleted_tenants_statement_is_put_right_by_its_id_and_in_its_currency(world, hoster, used):
+    gone = TenantFactory(name="initech")
+    used(tenant=gone, currency="JPY")
+    tenancy.delete_tenant(gone, actor=ACTOR)
+    (wrong,) = close(hoster)["results"]
+    refund = {"tenant_id": wrong["tenant_id"], "amount": "-2", "description": "Refund"}
+
+    assert refusal(hoster.post("adjustments", **refund, currency="EUR")) == (400, "invalid", "currency")
+    assert refusal(hoster.post("adjustments", **refund, tenant="acme")) == (400, "invalid", "tenant_id")
+    hoster.create("adjustments", **refund, currency="JPY")
+    (draft,) = hoster.list("statements/preview", tenant="initech")
+    assert (draft["tenant_id"], draft["total"], draft["currency"]) == (wrong["tenant_id"], "-2", "JPY")

@@ -84,9 +84,9 @@ def test_the_console_shows_each_currency(switched, world):
     assert "<strong>1.97 USD</strong>" in text_of(operator, "/admin/")
     rollups.refresh(world.clock.now + rollups.SETTLING)
 
-    assert "300.00 JPY + 2.00 USD" in text_of(operator, url(UsageRecord, "summary"))
+    assert "300 JPY + 2.00 USD" in text_of(operator, url(UsageRecord, "summary"))
     for page in (text_of(operator, "/admin/"), text_of(operator, url_of(world.tenant))):
-        assert "<strong>2.00 USD</strong>" in page and "<strong>300.00 JPY</strong>" in page
+        assert "<strong>2.00 USD</strong>" in page and "<strong>300 JPY</strong>" in page
 
 
 def test_days_that_were_summed_without_a_currency_are_summed_again(switched, world):

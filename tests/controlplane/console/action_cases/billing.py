@@ -13,7 +13,7 @@ def cases(rows):
             {"tenant": tenant, "amount": 0, "period": "month", "action": "block"},
             "spent already",
         ),
-        (Budget, "edit"): ({"thresholds": "[90, 50]"}, "50%, 90%"),
+        (Budget, "edit"): ({"thresholds": "90%, 50"}, "50%, 90%"),
         (Budget, "top_up"): ({"amount": "25"}, "1,000,025.00 USD"),
         (Budget, "delete"): ({}, "Deleted."),
     }
