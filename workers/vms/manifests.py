@@ -13,6 +13,7 @@ from workers.vms import cloud_init
 BOOT = "gpuplane.io/boot"
 DISK, SECRET, SERVICE = "DataVolume", "Secret", "Service"
 # In the order in which they are written.
+CLAIM = "PersistentVolumeClaim"
 RESOURCES = {DISK: DATA_VOLUMES, SECRET: kube.SECRETS, SERVICE: SERVICES, names.VM: kube.VMS}
 
 

@@ -12,7 +12,7 @@ from clusters.objects import Json, names
 from clusters.objects.reading import dig
 from workers.models import VM
 from workers.vms import manifests, status
-from workers.vms.manifests import DISK, RESOURCES, SERVICE
+from workers.vms.manifests import CLAIM, DISK, RESOURCES, SERVICE
 
 
 class Objects:
@@ -163,12 +163,19 @@ class Objects:
             self.api.delete(resource, live["metadata"]["name"], self.namespace, uid=live["metadata"]["uid"])
 
     def _claims_left(self) -> list[str]:
-        """The claim goes with its DataVolume, a moment later. One that has no owner is not this VM's."""
+        """The claim goes with its DataVolume, a moment later."""
+        return [CLAIM] if self.claim_of(self.vm.uids.get(DISK)) else []
+
+    def claim_of(self, disk_uid: str | None) -> str | None:
+        """The UID of that DataVolume's claim. One that has no owner is not this VM's."""
         found = self.api.list(
             kube.VOLUME_CLAIMS, self.namespace, fieldSelector=f"metadata.name={self.vm.stem}"
         )
-        owners = {owner["uid"] for claim in found for owner in claim["metadata"].get("ownerReferences", [])}
-        return ["PersistentVolumeClaim"] if self.vm.uids.get(DISK) in owners else []
+        metas = (claim["metadata"] for claim in found)
+        owned = (
+            meta for meta in metas for owner in meta.get("ownerReferences", []) if owner["uid"] == disk_uid
+        )
+        return next((meta["uid"] for meta in owned), None)
 
     def _find(self, resource: kube.Resource, name: str) -> Json | None:
         try:

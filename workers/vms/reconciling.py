@@ -29,7 +29,7 @@ from tenants import family
 from workers.models import VM, Installation
 from workers.terms import VMPhase
 from workers.vms import holds, keeping, prerequisites, removal, status, timeline
-from workers.vms.manifests import DISK, name_of
+from workers.vms.manifests import CLAIM, DISK, name_of
 from workers.vms.objects import Objects
 from workers.vms.status import Seen, Status
 
@@ -204,6 +204,12 @@ class _Visitor:
         replaced = [kind for kind, uid in vm.uids.items() if uids[kind] != uid]
         is_imported = dig(objects.own.get(DISK), "status", "phase") == status.IMPORTED
         is_imported |= vm.is_imported and DISK not in replaced
+        if DISK in replaced:
+            uids.pop(CLAIM, None)
+        # If only the claim is deleted, CDI imports again, and that may be over between two looks.
+        if is_imported and (claim := objects.claim_of(uids.get(DISK))):
+            replaced += [CLAIM] if uids.get(CLAIM, claim) != claim else []
+            uids[CLAIM] = claim
         if (uids, is_imported) == (vm.uids, vm.is_imported):
             return
         with transaction.atomic():

@@ -6,7 +6,7 @@ from gpus.domain.reasons import Reason
 from tenants import events
 from workers.models import VM
 from workers.terms import VMPhase
-from workers.vms.manifests import DISK
+from workers.vms.manifests import CLAIM, DISK
 from workers.vms.status import Status
 
 DISK_LOST = "Its disk was deleted from the cluster, with its data. It gets a new one, from its image."
@@ -15,9 +15,6 @@ DISK_LOST = "Its disk was deleted from the cluster, with its data. It gets a new
 def tell_status(vm: VM, found: Status) -> None:
     """`vm` has the status from before."""
     is_new_phase = found.phase != vm.phase
-    if is_new_phase and found.phase == VMPhase.PROVISIONING and vm.is_imported:
-        # Only its claim was deleted, and CDI imports again.
-        _tell_disk_lost(vm)
     if is_new_phase and found.phase in (VMPhase.RUNNING, VMPhase.STOPPED):
         events.record(vm, found.phase, found.message or f"It is {found.phase.lower()}.")
     elif found.phase in (VMPhase.WAITING, VMPhase.ERROR) or found.reason == Reason.RECLAIMED:
@@ -34,12 +31,8 @@ def tell_address(vm: VM, host: str, port: int | None) -> None:
 
 
 def tell_replaced(vm: VM, kind: str) -> None:
-    if kind != DISK:
+    if kind not in (DISK, CLAIM):
         events.record(vm, "Repaired", f"Its {kind} was deleted from the cluster, and is made again.")
     elif vm.is_imported:
-        _tell_disk_lost(vm)
-
-
-def _tell_disk_lost(vm: VM) -> None:
-    VM.objects.filter(pk=vm.pk).update(disk_lost_at=timezone.now())
-    events.record(vm, "DiskLost", DISK_LOST)
+        VM.objects.filter(pk=vm.pk).update(disk_lost_at=timezone.now())
+        events.record(vm, "DiskLost", DISK_LOST)

@@ -262,6 +262,19 @@ def test_a_deleted_disk_is_made_again_and_its_loss_is_told(kind, keeper, running
     assert (reasons(running).count("DiskLost"), reasons(running).count("Interrupted")) == (1, 1)
 
 
+def test_a_claim_that_is_imported_again_between_two_looks_is_a_lost_disk_too(keeper, running):
+    old = keeper.uid("PersistentVolumeClaim", running)
+    keeper.kube.delete(keeper.get("PersistentVolumeClaim", running))
+    keeper.kube.delete(keeper.get("VirtualMachineInstance", running))
+    wait_for(lambda: keeper.get("PersistentVolumeClaim", running).get("metadata", {}).get("uid", old) != old)
+    wait_for(lambda: keeper.get("PersistentVolumeClaim", running)["status"]["phase"] == "Bound")
+    wait_for(lambda: keeper.get("DataVolume", running)["status"]["phase"] == "Succeeded")
+
+    keeper.until(lambda: fresh(running).disk_lost_at and fresh(running).phase == "Running")
+
+    assert reasons(running).count("DiskLost") == 1
+
+
 def test_a_vm_whose_objects_cannot_be_read_stops_no_other(keeper, caplog):
     odd = keeper.create("odd", "https://images.example/stalled.img")
     keeper.until(lambda: fresh(odd).reason == "ImportInProgress")
