@@ -79,7 +79,9 @@ def standings(budgets: Collection[Budget], now: datetime) -> dict[UUID, Standing
         running = (each for each in stints if each.end == NEVER and each.rate.kind != UsageKind.RESERVED)
         per_hour = sum((each.rate.charge(each.gpus * MICROSECONDS_AN_HOUR) for each in running), Fraction())
         committed = _cost((stint for member in members for stint in booked[member]), now, end)
-        found[budget.pk] = Standing(budget.amount, spent, committed, per_hour, now, end)
+        found[budget.pk] = Standing(
+            budget.amount, spent, committed, per_hour, settings.GPUPLANE_CURRENCY, now, end
+        )
     return found
 
 

@@ -8,6 +8,7 @@ from enum import StrEnum
 from fractions import Fraction
 from typing import NamedTuple
 
+from core import money
 from core.errors import Invalid
 from gpus.domain.timelines import NEVER
 
@@ -47,6 +48,7 @@ class Standing(NamedTuple):
     committed: Fraction
     # What runs now costs so much an hour, commitments aside.
     per_hour: Fraction
+    currency: str
     at: datetime
     period_end: datetime = NEVER
 
@@ -61,11 +63,12 @@ class Standing(NamedTuple):
 
     @property
     def is_spent(self) -> bool:
-        return self.remaining <= 0
+        """As it is shown. Exactly, a budget that just covers a commitment would hover around nothing."""
+        return money.rounded(self.remaining, self.currency) <= 0
 
     @property
     def runs_out_at(self) -> datetime | None:
-        return self.reaches(100)
+        return None if self.is_spent else self.reaches(100)
 
     def reaches(self, percent: int) -> datetime | None:
         """When, if what runs now goes on. None if it has already, or won't within the period."""

@@ -304,3 +304,13 @@ def test_a_change_has_a_dry_run_that_says_whether_it_would_stop_work(hoster, bud
         dry = hoster.request("PATCH", path, {"amount": 0, "action": "stop"}, query={"dry_run": "true"})
 
     assert "GPU work is stopped" in answer(dry)["warnings"][0]
+
+
+def test_a_budget_that_just_covers_a_commitment_is_exceeded_once(world, gpu, budget):
+    prepaid = budget(8, period="prepaid", thresholds=[])
+    world.reserve(gpu, 1, hours=(0, 1))
+    for _ in range(8):
+        world.wait(207.7)
+        look(world)
+
+    assert world.told(prepaid) == ["Created", "BudgetExceeded"]
