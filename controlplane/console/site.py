@@ -105,13 +105,12 @@ MENU: dict[str, dict[type[Model], type[Page[Any]]]] = {
         Member: members.Members,
         SSHKey: ssh_keys.SSHKeys,
         Token: tokens.Tokens,
-        Webhook: webhooks.Webhooks,
         Kubeconfig: kubeconfigs.Kubeconfigs,
         User: users.Users,
         Group: users.Groups,
         AccessAttempt: users.FailedLogins,
     },
-    "": {Event: events.Events},
+    "Activity": {Event: events.Events, Webhook: webhooks.Webhooks},
 }
 # What the sections are to a customer.
 MEMBERS_TITLES = {"Fleet": "Hardware", "Work": "VMs and GPUs", "Customers": "Account"}

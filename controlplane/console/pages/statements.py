@@ -99,7 +99,7 @@ class CloseMonth(Action[Statement]):
         return f"Close {self.month.name}"
 
     def respond(self) -> HttpResponseBase:
-        if not closing.is_closed(self.month):
+        if self.request.method == "POST" or not closing.is_closed(self.month):
             return super().respond()
         messages.info(self.request, f"{self.month.name} is closed already.")
         return redirect(url(Statement, month=self.month))

@@ -93,7 +93,7 @@ def steps(summary: Json, *, vms: bool, spot: bool = False, images: bool = False)
     return tour | {
         "As the hoster, see what everyone owes, last month's statements, and the budgets": [
             curl(hoster, "usage/summary/"),
-            curl(hoster, "statements/export/"),
+            curl(hoster, "statements/"),
             curl(hoster, "budgets/"),
         ]
     }

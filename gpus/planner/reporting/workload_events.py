@@ -19,7 +19,8 @@ def tell_change(plan: Plan, known: Workload | None, row: Workload) -> Workload:
         plan.note(row, STARTED, f"The {row.kind} runs, on {', '.join(row.devices) or 'its GPUs'}.")
         told = [*told, STARTED]
     elif row.reason == Reason.RECLAIMED and row.reason not in told:
-        plan.note(row, Reason.RECLAIMED, row.message)
+        # Its device has the event `Reclaimed`, which must not come twice to whoever counts those.
+        plan.note(row, "ReclaimNotice", row.message)
         told = [*told, row.reason]
     elif row.phase == WorkloadPhase.WAITING and row.reason not in (*told, *_PASSING):
         # Of a thousand pods that wait alike in one namespace, the first speaks for all.

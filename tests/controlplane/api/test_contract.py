@@ -5,6 +5,7 @@ import re
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
 
 from tenants.records import rehearsal
 from tests.api import ApiClient, changing_nothing, client_of, refusal, stored
@@ -96,8 +97,13 @@ def test_the_example_of_a_create_works(operation, own, hoster, globex):
 
 
 @every_route
-def test_a_tenant_cannot_read_change_filter_by_refer_to_or_infer_another(route, own, globex, east, l40s):
+def test_a_tenant_cannot_read_change_filter_by_refer_to_or_infer_another(
+    route, own, globex, east, l40s, monkeypatch
+):
     """It gets the same answers whether or not the other exists, and the other's rows stay as they are."""
+    # Open usage would go on costing between two answers.
+    now = timezone.now()
+    monkeypatch.setattr(timezone, "now", lambda: now)
     globex.read("me")
     with rehearsal():
         before = rows_of(stored())

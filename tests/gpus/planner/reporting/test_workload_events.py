@@ -45,7 +45,7 @@ def test_spot_work_is_told_when_its_notice_begins(world, gpu):
     world.obey_deletions()
     world.run_pass()
 
-    assert [reason for _, reason in told()] == ["Started", "Reclaimed", "Ended"]
+    assert [reason for _, reason in told()] == ["Started", "ReclaimNotice", "Ended"]
 
 
 def test_each_start_of_a_vm_is_told(world):
