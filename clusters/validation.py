@@ -14,6 +14,7 @@ from core.fields import DNS_LABEL
 
 _SUBDOMAIN = rf"{DNS_LABEL}(\.{DNS_LABEL})*"
 _LABEL_VALUE = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_MOST_ATTRIBUTES = 32
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
@@ -93,6 +94,28 @@ def validate_labels(labels: Any) -> None:
 def validate_resource_name(name: str) -> None:
     is_valid = _matches(f"{_SUBDOMAIN}/{_LABEL_VALUE}", name) and "kubernetes.io/" not in name
     _require(is_valid, f"{name!r} is not a device plugin's resource name, such as nvidia.com/gpu.")
+
+
+def validate_dra(value: Any) -> None:
+    source = _mapping(value, "This", ("device_class", "driver", "attributes"))
+    for part, longest in (("device_class", 253), ("driver", 63)):
+        name = source.get(part)
+        _require(name, f"Give the {part}, such as gpu.nvidia.com.")
+        _require(
+            _matches(_SUBDOMAIN, name) and len(name) <= longest, f"{name!r} is not the name of a {part}."
+        )
+    attributes = source.get("attributes", {})
+    _require(isinstance(attributes, dict), "The attributes must be an object of names and values.")
+    _require(len(attributes) <= _MOST_ATTRIBUTES, f"A device has at most {_MOST_ATTRIBUTES} attributes.")
+    for name, wanted in attributes.items():
+        is_valid = _matches(f"({_SUBDOMAIN}/)?[A-Za-z_][A-Za-z0-9_]{{0,31}}", name) and len(name) <= 96
+        _require(is_valid, f"{name!r} is not an attribute's name, such as productName.")
+        _require(isinstance(wanted, str), f"The value of {name} must be text. Put it in quotes.")
+        # It is written into the selectors of claims.
+        _require(
+            _matches("[ -~]{1,64}", wanted) and not set(wanted) & {'"', "\\"},
+            f"The value of {name} must be 1 to 64 ASCII characters, with no double quote or backslash.",
+        )
 
 
 def validate_quantity(value: Any) -> None:

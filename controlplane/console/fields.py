@@ -23,6 +23,7 @@ EXAMPLES = {
     "env": "LOG_LEVEL: info",
     "template": "resources:\n  requests: {cpu: 4, memory: 16Gi}",
     "node_selector": "nvidia.com/gpu.product: NVIDIA-L4",
+    "dra": "device_class: gpu.nvidia.com\ndriver: gpu.nvidia.com\nattributes: {productName: NVIDIA L4}",
     "labels": "example.com/pool: burst",
     "tolerations": "- {key: nvidia.com/gpu, operator: Exists}",
     "taints": "- {key: nvidia.com/gpu, effect: NoSchedule}",

@@ -1,10 +1,10 @@
 from typing import Any
 
 from django.db.models import Prefetch
-from drf_spectacular.utils import extend_schema_field
+from drf_spectacular.utils import extend_schema_field, inline_serializer
 from rest_framework import serializers
 
-from clusters.validation import validate_quantity
+from clusters.validation import validate_dra, validate_quantity
 from gpus.domain.reasons import Condition
 from gpus.inventory import audiences, availability, classes, spot_terms
 from gpus.models import ClassStatus, GPUClass
@@ -26,6 +26,29 @@ class Quantity(serializers.CharField):
         return super().run_validation(data or None if isinstance(data, str) else data) or ""
 
     def to_representation(self, value: str) -> Any:
+        return value or None
+
+
+@extend_schema_field(
+    inline_serializer(
+        "DraSource",
+        {
+            "device_class": serializers.CharField(),
+            "driver": serializers.CharField(),
+            "attributes": serializers.DictField(child=serializers.CharField(), required=False),
+        },
+    )
+)
+class Dra(serializers.JSONField):
+    """Null for a class whose GPUs come from a device plugin."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(required=False, allow_null=True, validators=[validate_dra], **options)
+
+    def run_validation(self, data: Any = serializers.empty) -> Any:
+        return super().run_validation(None if data == {} else data) or {}
+
+    def to_representation(self, value: Any) -> Any:
         return value or None
 
 
@@ -104,6 +127,7 @@ class Availabilities(serializers.ListSerializer[Any]):
 
 
 class GPUClassSerializer(RowSerializer):
+    dra = Dra(help_text="In place of resource_name, for GPUs that come from a DRA driver.")
     cpu_per_gpu = Quantity(help_text="What an idle hold sets aside, such as 8 or 500m.")
     memory_per_gpu = Quantity(help_text="What an idle hold sets aside, such as 64Gi.")
     max_cpu_per_gpu = Quantity(help_text="The most CPU that a workload may ask for with each GPU.")
@@ -122,7 +146,8 @@ class GPUClassSerializer(RowSerializer):
         # A selector can name nodes.
         hoster_fields = ["node_selector", "fabric_label", "clusters", "tenants"]
         fields = [
-            *("name", "vendor", "model", "mode", "resource_name", "profile", "memory_mib", "node_selector"),
+            *("name", "vendor", "model", "mode", "resource_name", "dra", "profile", "gpu_fraction"),
+            *("memory_mib", "node_selector"),
             *("tolerations", "max_count", "cpu_per_gpu", "memory_per_gpu", "max_cpu_per_gpu"),
             *("max_memory_per_gpu", "clusters", "tenants", "price_per_gpu_hour", "your_price_per_gpu_hour"),
             *("reserved_price_per_gpu_hour", "spot_price_per_gpu_hour", "lender_share", "fabric_label"),

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from fractions import Fraction
 from uuid import UUID
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from clusters.objects import Json, quantities
 from clusters.objects.facts import Node, Pod, Scheduling
 from clusters.objects.quantities import CPU, MEMORY, Amounts
 from core.errors import Invalid
+from gpus.domain.dra.source import DraSource
 from gpus.domain.phases import ClassMode
 from gpus.domain.reasons import Reason, Wait
 from gpus.domain.timelines import Load
@@ -50,6 +52,10 @@ class Offer:
     fabric_label: str = ""
     # None means that it isn't sold as spot.
     spot_price: Decimal | None = None
+    # None means that a device plugin advertises `resource`.
+    dra: DraSource | None = None
+    # The part of a card that one unit is.
+    fraction: Fraction = Fraction(1)
 
     def __hash__(self) -> int:
         return hash(self.name)

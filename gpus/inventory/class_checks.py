@@ -10,6 +10,7 @@ from clusters.objects import Json, quantities
 from core.errors import Conflict, Invalid
 from core.wording import some
 from gpus.allocation import devices
+from gpus.domain.phases import ClassMode
 from gpus.models import GPUClass, GPUDevice
 
 
@@ -49,6 +50,18 @@ def _refuse_tolerations(gpu_class: GPUClass, holds: QuerySet[GPUDevice], tolerat
         raise Conflict(
             "in_use", f"{message} Move or release those, or remove the taints first.", "tolerations"
         )
+
+
+def refuse_unclear_source(gpu_class: GPUClass, changes: dict[str, Any]) -> None:
+    resource_name, dra = (changes.get(field, getattr(gpu_class, field)) for field in ("resource_name", "dra"))
+    if not (resource_name or dra):
+        message = "Give the device plugin's resource_name, or dra for GPUs that come from a DRA driver."
+        raise Invalid("resource_name", message, "blank" if "resource_name" in changes else "required")
+    if resource_name and dra:
+        blamed = "dra" if "dra" in changes else "resource_name"
+        raise Invalid(blamed, "A class has a resource_name or dra, not both. Leave the other one empty.")
+    if dra and gpu_class.mode != ClassMode.CONTAINER:
+        raise Invalid("dra", "GPUs from a DRA driver are sold only to pods, so the mode must be container.")
 
 
 def refuse_unusable_caps(gpu_class: GPUClass, changes: dict[str, Any]) -> None:

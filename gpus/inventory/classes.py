@@ -16,7 +16,7 @@ from tenants import events, records
 
 FIXED = ("name", "vendor", "model", "mode", "profile")
 # Which GPUs the class means.
-REACH = ("resource_name", "node_selector")
+REACH = ("resource_name", "dra", "node_selector")
 
 
 @transaction.atomic
@@ -26,6 +26,7 @@ def create(*, actor: str, **values: Any) -> GPUClass:
     gpu_class = GPUClass(**values, **lists)
     if gpu_class.mode == ClassMode.VGPU and "max_count" not in values:
         gpu_class.max_count = 1
+    class_checks.refuse_unclear_source(gpu_class, values)
     class_checks.refuse_unusable_caps(gpu_class, values)
     records.create(gpu_class, actor=actor)
     if any(listed is not None for listed in lists.values()):
@@ -40,6 +41,7 @@ def update(gpu_class: GPUClass, values: dict[str, Any], *, actor: str) -> GPUCla
         changes = records.differences(gpu_class, values, fixed=FIXED)
         # Read under the lock, since another edit may have changed the other half of a pair.
         if current := GPUClass.objects.filter(pk=gpu_class.pk).first():
+            class_checks.refuse_unclear_source(current, changes)
             class_checks.refuse_unusable_caps(current, changes)
             class_checks.refuse_stranding(current, changes)
         reserved = gpu_class.reservations.filter(ended_at=None)

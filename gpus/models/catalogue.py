@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import TypeVar
 from uuid import UUID
 
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
@@ -14,6 +15,8 @@ from clusters import validation
 from clusters.objects import quantities
 from core.compiled_queries import compiled
 from core.fields import Identified, name_field
+from gpus.domain import cards
+from gpus.domain.dra.source import DraSource
 from gpus.domain.offers import Offer, Offers
 from gpus.domain.phases import ClassMode
 from gpus.models.fields import AT_MOST_INT32, GPU_COUNT, choices, price_field, share_field
@@ -72,8 +75,27 @@ class GPUClass(Identified):
     )
     resource_name = models.CharField(
         max_length=253,
+        blank=True,
         validators=[validation.validate_resource_name],
-        help_text="As the device plugin advertises it, such as nvidia.com/gpu.",
+        help_text="As the device plugin advertises it, such as nvidia.com/gpu. Empty for a DRA class.",
+    )
+    dra = models.JSONField(
+        "DRA",
+        default=dict,
+        db_default={},
+        blank=True,
+        validators=[validation.validate_dra],
+        help_text="In place of a resource name: a device_class, its driver, and any attributes that devices must have.",
+    )
+    gpu_fraction = models.DecimalField(
+        "part of a card",
+        max_digits=cards.PLACES + 1,
+        decimal_places=cards.PLACES,
+        default=Decimal(1),
+        db_default=Decimal(1),
+        blank=True,
+        validators=[MinValueValidator(Decimal(1) / cards.MOST_PARTS), MaxValueValidator(Decimal(1))],
+        help_text="What one GPU of this class counts as in fleet totals and in quotas for all classes.",
     )
     profile = models.CharField(max_length=100, blank=True)
     memory_mib = models.PositiveIntegerField(
@@ -166,10 +188,13 @@ class GPUClass(Identified):
     @property
     def offer(self) -> Offer:
         """The class as plain data, for the pure rules."""
+        dra = DraSource(**self.dra) if self.dra else None
         return Offer(
             id=self.pk,
             name=self.name,
-            resource=self.resource_name,
+            resource=dra.resource if dra else self.resource_name,
+            dra=dra,
+            fraction=cards.fraction_of(self.gpu_fraction),
             mode=self.mode,
             node_selector=self.node_selector,
             tolerations=tuple(self.tolerations),

@@ -22,7 +22,16 @@ from gpus.models.fields import choices
 
 PRICES = ("price_per_gpu_hour", "reserved_price_per_gpu_hour", "spot_price_per_gpu_hour", "lender_share")
 CHANGEABLE = (
-    *("resource_name", *PRICES, "memory_mib", "max_count", "cpu_per_gpu", "memory_per_gpu"),
+    *(
+        "resource_name",
+        "dra",
+        "gpu_fraction",
+        *PRICES,
+        "memory_mib",
+        "max_count",
+        "cpu_per_gpu",
+        "memory_per_gpu",
+    ),
     *("max_cpu_per_gpu", "max_memory_per_gpu", "node_selector", "tolerations", "fabric_label"),
 )
 
@@ -183,6 +192,7 @@ class Classes(Page[GPUClass]):
         Column("Spot, per GPU-hour", _spot_price),
         Column("Fabric label", lambda c: widgets.code(c.fabric_label)),
         Column("Resource name", lambda c: widgets.code(c.resource_name)),
+        Column("DRA", "dra"),
         Column("Memory", lambda c: c.memory_mib and f"{c.memory_mib:,} MiB"),
         Column("Most per workload", "max_count"),
         Column("CPU per GPU", "cpu_per_gpu"),

@@ -1,0 +1,1 @@
+"""Dynamic Resource Allocation, translated into what a device plugin would show: units on nodes, and pods' requests."""
