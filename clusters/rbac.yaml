@@ -78,8 +78,15 @@ cluster:
     resources: [helmreleases]
     verbs: [get]
   - apiGroups: [resource.k8s.io]
-    resources: [resourceslices]
-    verbs: [list]
+    resources: [resourceslices, deviceclasses, devicetaintrules]
+    verbs: [list, watch]
+  # For DRA classes: gpuplane makes an annotated pod's claim, and marks the claims that may be allocated.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [get]
   # RBAC can't limit a create by name.
   - apiGroups: [admissionregistration.k8s.io]
     resources: &admission

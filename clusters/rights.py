@@ -10,13 +10,18 @@ import yaml
 from clusters import kube
 from clusters.kube import Kube, Resource
 from clusters.kube.resources import (
+    CLAIM_TEMPLATES,
     CLUSTER_ROLES,
     COSCHEDULING_POD_GROUPS,
     DATA_VOLUMES,
+    DEVICE_CLASSES,
+    DEVICE_TAINT_RULES,
     KAI_POD_GROUPS,
     KUBERNETES_POD_GROUPS,
     NETWORK_POLICIES,
+    RESOURCE_CLAIMS,
     RESOURCE_QUOTAS,
+    RESOURCE_SLICES,
     ROLE_BINDINGS,
     SERVICE_ACCOUNTS,
     SERVICES,
@@ -123,7 +128,17 @@ MANAGED_NAMESPACES = AddedRight(
         Need((SERVICE_ACCOUNTS,), ("create",), "token", ACCESS_NAMESPACE),
     ),
 )
-ADDED = (INSTANCETYPES, CSI, BIND_PODS, POD_GROUPS, VMS, MANAGED_NAMESPACES)
+DRA = AddedRight(
+    "dra",
+    "read DRA's objects and write resourceclaims",
+    "GPUs that come from a DRA driver are neither sold nor guarded",
+    (
+        Need((DEVICE_CLASSES, DEVICE_TAINT_RULES, CLAIM_TEMPLATES)),
+        Need((RESOURCE_SLICES,), ("watch",)),
+        Need((RESOURCE_CLAIMS,), ("get", "list", "watch", "create", "patch")),
+    ),
+)
+ADDED = (INSTANCETYPES, CSI, BIND_PODS, POD_GROUPS, VMS, MANAGED_NAMESPACES, DRA)
 
 
 def rules() -> dict[str, list[Json]]:

@@ -99,7 +99,7 @@ def validate_resource_name(name: str) -> None:
 def validate_dra(value: Any) -> None:
     source = _mapping(value, "This", ("device_class", "driver", "attributes"))
     for part, longest in (("device_class", 253), ("driver", 63)):
-        name = source.get(part)
+        name = source.get(part, "")
         _require(name, f"Give the {part}, such as gpu.nvidia.com.")
         _require(
             _matches(_SUBDOMAIN, name) and len(name) <= longest, f"{name!r} is not the name of a {part}."

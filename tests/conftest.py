@@ -5,6 +5,7 @@ pytest_plugins = [
     "tests.offline",
     "tests.properties",
     "tests.world",
+    "tests.dra_world",
     "tests.spot",
     "tests.api",
     "tests.demo",

@@ -22,6 +22,7 @@ from clusters.kube import connection
 from clusters.mirror import KINDS, kind_of, store
 from clusters.models import PassState
 from clusters.objects import facts, names, reading
+from clusters.objects.facts import devices as dra_facts
 from clusters.objects.facts.groups import POD_GROUPS
 from controlplane.sandbox import manifests
 from gpus.admission import enforcement, wsgi
@@ -49,6 +50,11 @@ FACTS = {
     "VolumeAttachment": facts.VolumeAttachment,
     "Namespace": facts.Namespace,
     "KubeVirt": facts.KubeVirt,
+    "DeviceClass": dra_facts.DeviceClass,
+    "ResourceSlice": dra_facts.ResourceSlice,
+    "DeviceTaintRule": dra_facts.DeviceTaintRule,
+    "ResourceClaim": dra_facts.ResourceClaim,
+    "ResourceClaimTemplate": dra_facts.ClaimTemplate,
     "VirtualMachineInstancetype": facts.Instancetype,
     "VirtualMachineClusterInstancetype": facts.ClusterInstancetype,
 }
@@ -80,15 +86,16 @@ class Clock:
 
 
 @pytest.fixture
-def world(db, monkeypatch):
-    return World(monkeypatch)
+def world(db, monkeypatch, request):
+    """See `tests.dra_world` for the tests that get another kind."""
+    return getattr(request, "param", World)(monkeypatch)
 
 
 @contextmanager
-def temporary_world():
+def temporary_world(kind=None):
     """A world that leaves nothing behind, for each example of a Hypothesis test. The test needs `db`."""
     with pytest.MonkeyPatch.context() as monkeypatch, records.rehearsal():
-        yield World(monkeypatch)
+        yield (kind or World)(monkeypatch)
 
 
 class World:
@@ -183,9 +190,12 @@ class World:
         self.objects[obj["metadata"]["uid"]] = obj
         if gone:
             del self.objects[obj["metadata"]["uid"]]
+        self.mirror(obj, gone)
+        return obj
+
+    def mirror(self, obj, gone):
         seen = replace(reading.read(facts_of(obj), obj), gone=gone)
         store.apply_changes(self.cluster.pk, kind_of(type(seen)), [store.Change(next(self.versions), seen)])
-        return obj
 
     def remove(self, *objects):
         for obj in objects:

@@ -5,12 +5,15 @@ shows nothing of them until the test says so. What Kubernetes makes of them is f
 """
 
 from clusters import kube
+from clusters.kube import resources
 from clusters.kube.errors import NoSuchObject
 
 RESOURCES = {
     "VirtualMachineInstancetype": kube.INSTANCETYPES,
     "VirtualMachineClusterInstancetype": kube.CLUSTER_INSTANCETYPES,
     "Pod": kube.PODS,
+    "ResourceClaim": resources.RESOURCE_CLAIMS,
+    "ResourceClaimTemplate": resources.CLAIM_TEMPLATES,
     "VirtualMachineInstance": kube.VMIS,
     "VirtualMachine": kube.VMS,
 }
@@ -25,6 +28,8 @@ class WorldApi(kube.Kube):
         # By name, the node that gpuplane itself bound each pod to.
         self.bindings = {}
         self.patches = {}
+        # By name, the last patch to each ResourceClaim, or the claim that gpuplane made.
+        self.claim_writes = {}
         self.may_bind = True
         # By name, the grace that each pod was deleted with.
         self.stops = {}
@@ -38,6 +43,9 @@ class WorldApi(kube.Kube):
             return {"status": {"allowed": self.may_bind}}
         if path.endswith("/binding"):
             self.bindings[body["metadata"]["name"]] = body["target"]["name"]
+            return {}
+        if "/resourceclaims" in path:
+            self.claim_writes[body["metadata"].get("name") or path.rpartition("/")[2]] = body
             return {}
         if path.endswith("/events"):
             self.events.append((body["involvedObject"]["name"], body["reason"], body["message"]))

@@ -54,6 +54,12 @@ VOLCANO_POD_GROUPS = Resource("scheduling.volcano.sh/v1beta1", "podgroups")
 COSCHEDULING_POD_GROUPS = Resource("scheduling.x-k8s.io/v1alpha1", "podgroups")
 KAI_POD_GROUPS = Resource("scheduling.run.ai/v2alpha2", "podgroups")
 KUBERNETES_POD_GROUPS = Resource("scheduling.k8s.io/v1alpha2", "podgroups")
+DEVICE_CLASSES = Resource("resource.k8s.io/v1", "deviceclasses")
+RESOURCE_SLICES = Resource("resource.k8s.io/v1", "resourceslices")
+RESOURCE_CLAIMS = Resource("resource.k8s.io/v1", "resourceclaims")
+CLAIM_TEMPLATES = Resource("resource.k8s.io/v1", "resourceclaimtemplates")
+DEVICE_TAINT_RULES = Resource("resource.k8s.io/v1beta2", "devicetaintrules")
+ALPHA_DEVICE_TAINT_RULES = Resource("resource.k8s.io/v1alpha3", "devicetaintrules")
 
 
 def resource_of(obj: Json) -> Resource:

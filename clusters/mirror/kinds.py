@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from clusters import kube
 from clusters.kube import resources
 from clusters.objects import facts
-from clusters.objects.facts import groups
+from clusters.objects.facts import devices, groups
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,18 @@ class Kind:
         return self.alias or self.resource.plural
 
 
+DRA_KINDS = (
+    Kind(resources.DEVICE_CLASSES, devices.DeviceClass, optional=True),
+    Kind(resources.RESOURCE_SLICES, devices.ResourceSlice, optional=True),
+    Kind(resources.DEVICE_TAINT_RULES, devices.DeviceTaintRule, optional=True),
+    Kind(
+        resources.ALPHA_DEVICE_TAINT_RULES,
+        devices.AlphaDeviceTaintRule,
+        optional=True,
+        alias="alpha-taintrules",
+    ),
+    Kind(resources.RESOURCE_CLAIMS, devices.ResourceClaim, optional=True),
+)
 KINDS = (
     Kind(kube.NODES, facts.Node),
     Kind(kube.NAMESPACES, facts.Namespace),
@@ -42,6 +54,7 @@ KINDS = (
     ),
     Kind(resources.KAI_POD_GROUPS, groups.KaiPodGroup, optional=True, alias="kai-podgroups"),
     Kind(resources.KUBERNETES_POD_GROUPS, groups.KubernetesPodGroup, optional=True),
+    *DRA_KINDS,
     Kind(kube.VMS, facts.Vm, optional=True),
     Kind(kube.VMIS, facts.Vmi, optional=True),
     Kind(kube.PODS, facts.Pod),

@@ -194,5 +194,5 @@ def _is_relevant(seen: facts.Facts) -> bool:
     """Pods without devices come and go all day. The next pass on the beat is soon enough for them."""
     if not isinstance(seen, facts.Pod):
         return True
-    is_awaited = seen.group is not None
+    is_awaited = seen.group is not None or bool(seen.resource_claims)
     return is_awaited or names.GATE in seen.gates or any(map(quantities.is_extended, seen.requests))

@@ -10,6 +10,8 @@ GROUP = "gpuplane.io/group"
 GROUP_SIZE = "gpuplane.io/group-size"
 SAME_FABRIC = "gpuplane.io/same-fabric"
 SPOT = "gpuplane.io/spot"
+# On a ResourceClaim: the UIDs of the pods for which it may be allocated.
+CLEARED_FOR = "gpuplane.io/cleared-for"
 VM_ID = "gpuplane.io/vm"
 MANAGED_NAMESPACE = "gpuplane.io/managed-namespace"
 # Holds the accounts behind tenants' kubeconfigs.

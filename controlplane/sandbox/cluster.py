@@ -4,6 +4,7 @@ import base64
 import json
 import signal
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
@@ -44,13 +45,22 @@ class ControlPlane(Servers):
 
     `processes` has etcd, apiserver, scheduler, controller-manager, kubelet, kubevirt, cdi and load_balancer.
     `scheduler` adds to the KubeSchedulerConfiguration, and `qps` limits it and the controllers.
+    `features` are Kubernetes' feature gates to turn on, and `apis` the API versions that it doesn't serve by default.
     """
 
     kube: Kube
 
     def __init__(
-        self, folder: Path, *, kubevirt: bool = True, scheduler: Json | None = None, qps: int = 500
+        self,
+        folder: Path,
+        *,
+        kubevirt: bool = True,
+        scheduler: Json | None = None,
+        qps: int = 500,
+        features: Sequence[str] = (),
+        apis: Sequence[str] = (),
     ) -> None:
+        self._features, self._apis = features, apis
         self.folder = folder.absolute()
         self.kubeconfig = self.folder / "kubeconfig"
         self._private = self.folder / "kubernetes"
@@ -111,6 +121,8 @@ class ControlPlane(Servers):
         return Process(name, command, log=self.folder / "logs" / f"{name}.log", stop_signal=signal.SIGKILL)
 
     def _program(self, name: str, program: str, flags: dict[str, object]) -> Process:
+        if self._features and program != "etcd":
+            flags = flags | {"feature-gates": ",".join(f"{feature}=true" for feature in self._features)}
         return self._process(name, [programs.find(program), *(f"--{k}={v}" for k, v in flags.items())])
 
     def _stand_in(self, name: str) -> Process:
@@ -160,6 +172,8 @@ class ControlPlane(Servers):
             "service-account-key-file": self._signing_key,
             "service-account-signing-key-file": self._signing_key,
         }
+        if self._apis:
+            flags["runtime-config"] = ",".join(f"{version}=true" for version in self._apis)
         process = self._program("apiserver", "kube-apiserver", flags)
         process.is_ready = self._sign_in
         return process

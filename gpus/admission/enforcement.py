@@ -5,6 +5,7 @@ import hashlib
 import json
 import time
 from collections.abc import Collection, Sequence
+from itertools import filterfalse
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,6 +16,9 @@ from clusters.enrolment import certificates
 from clusters.kube import Kube, Resource, resource_of
 from clusters.models import Cluster
 from clusters.objects import Json, names
+from gpus.admission import claim_policy
+from gpus.domain.dra.catalogue import Guarded
+from gpus.domain.dra.source import is_from_dra
 from gpus.domain.offers import Offers
 
 API = "admissionregistration.k8s.io/v1"
@@ -44,13 +48,18 @@ _ONLY_SCHEDULERS = (
     "If this is one, the hoster adds its user to the cluster's schedulers in gpuplane."
 )
 _VMIS = ("kubevirt.io", "virtualmachineinstances")
+_NO_DRA = Guarded()
 
 # A message, and the expression that must hold or else the request is refused with it.
 Check = tuple[str, str]
 
 
 def manifests(
-    cluster: Cluster, offers: Offers, tenant_namespaces: Collection[str], strays: Sequence[str] = ()
+    cluster: Cluster,
+    offers: Offers,
+    tenant_namespaces: Collection[str],
+    strays: Sequence[str] = (),
+    dra: Guarded = _NO_DRA,
 ) -> list[Json]:
     """Webhooks first: a policy refuses the pods that its webhook didn't gate.
 
@@ -59,7 +68,7 @@ def manifests(
     guarded = _selector("NotIn", cluster.all_exempt_namespaces)
     tenants = guarded if cluster.default_tenant_id else _selector("In", tenant_namespaces)
     # JSON strings and lists are CEL too, which keeps names as data.
-    wanted = json.dumps(sorted(offers.resources))
+    wanted = json.dumps(sorted({*filterfalse(is_from_dra, offers.resources), *dra.resource_names}))
     gpu_pod = _asks_for(wanted)
     gate = f"{{0}}.spec.?schedulingGates.orValue([]).exists(g, g.name == '{names.GATE}')".format
     stamp = f"{{0}}.metadata.?annotations[?'{names.ATTACHMENT}'].orValue('')".format
@@ -81,6 +90,10 @@ def manifests(
         " || object.spec.?topologySpreadConstraints != oldObject.spec.?topologySpreadConstraints)"
     )
 
+    def or_claims(asks_for_gpus: str, spec: str = "object.spec") -> str:
+        """Only gpuplane can tell whether a claim is for GPUs."""
+        return asks_for_gpus + f" || size({spec}.?resourceClaims.orValue([])) > 0" * bool(dra.drivers)
+
     def hook(path: str, matched: Json, *conditions: str, **fields: Any) -> Json:
         return (
             webhook(cluster, path, matched, namespaceSelector=guarded)
@@ -95,7 +108,8 @@ def manifests(
     again = {"reinvocationPolicy": "IfNeeded"}
     fails_open = {"failurePolicy": "Ignore", "timeoutSeconds": SHORT_TIMEOUT_SECONDS}
     vm_rule = rule(["CREATE", "UPDATE"], "kubevirt.io", "virtualmachines")
-    template_asks = f"has(object.spec.template) && ({_guest_asks_for('object.spec.template', wanted)})"
+    in_template = or_claims(_guest_asks_for("object.spec.template", wanted), "object.spec.template.?spec")
+    template_asks = f"has(object.spec.template) && ({in_template})"
     validating = [
         hook("vms", vm_rule, is_changed, template_asks),
         # Most instancetypes have no GPU, and such a VM must be writable while gpuplane is down.
@@ -112,27 +126,32 @@ def manifests(
         validating.append(
             hook("pods", rule(["UPDATE"], "", "pods/resize"), gpu_pod, name="resizes.gpuplane.io")
         )
+    edits = (
+        [rule(["UPDATE"], "", "pods", "pods/status"), rule(["UPDATE"], *_VMIS)],
+        [
+            (f"Only gpuplane may remove the gate {names.GATE}.", keeps_gate),
+            (f"Only gpuplane may change {names.ATTACHMENT}.", keeps_stamp),
+            (f"{names.SPOT} can't change once a GPU workload exists. Create it again.", keeps_spot),
+        ],
+        f"{is_us} || (({keeps_gate}) && {keeps_stamp} && {keeps_spot})",
+    )
+    if dra.drivers:
+        is_a_scheduler = (
+            f"request.userInfo.username in {json.dumps(cluster.schedulers)} || ({_IS_A_SCHEDULER})"
+        )
+        edits = _with_claims(*edits, claim_policy.checks(dra.drivers, is_a_scheduler), is_us)
     return [
         configuration(
             "Mutating",
             NAME,
-            hook("pods", rule(["CREATE"], "", "pods"), f"{_annotated('object')} || {gpu_pod}") | again,
-            hook("vmis", rule(["CREATE"], *_VMIS), _guest_asks_for("object", wanted)) | again,
+            hook("pods", rule(["CREATE"], "", "pods"), or_claims(f"{_annotated('object')} || {gpu_pod}"))
+            | again,
+            hook("vmis", rule(["CREATE"], *_VMIS), or_claims(_guest_asks_for("object", wanted))) | again,
             hook("pod-edits", rule(["UPDATE"], "", "pods"), undoes_ours, **fails_open),
         ),
         configuration("Validating", NAME, *validating),
         *_policy("gpuplane-gate", guarded, *_gate_checks(gpu_pod, gate("object"), is_us, strays)),
-        *_policy(
-            "gpuplane-attachment",
-            guarded,
-            [rule(["UPDATE"], "", "pods", "pods/status"), rule(["UPDATE"], *_VMIS)],
-            [
-                (f"Only gpuplane may remove the gate {names.GATE}.", keeps_gate),
-                (f"Only gpuplane may change {names.ATTACHMENT}.", keeps_stamp),
-                (f"{names.SPOT} can't change once a GPU workload exists. Create it again.", keeps_spot),
-            ],
-            unless=f"{is_us} || (({keeps_gate}) && {keeps_stamp} && {keeps_spot})",
-        ),
+        *_policy("gpuplane-attachment", guarded, *edits),
         *_policy(
             "gpuplane-binding",
             tenants,
@@ -250,6 +269,21 @@ def _gate_checks(
         [*creates, rule(["CREATE"], "", *_BINDINGS)],
         [(must_wait, f"{is_binding} || !({gpu_pod})"), *checks],
         f"({is_binding} ? {is_us} : {is_gated})",
+    )
+
+
+def _with_claims(
+    rules: list[Json], checks: list[Check], unless: str, of_claims: list[Check], is_us: str
+) -> tuple[list[Json], list[Check], str]:
+    """In a policy that exists anyway, since a cluster lets gpuplane change its policies only by name."""
+    is_claim = claim_policy.IS_A_CLAIM
+    return (
+        [*rules, rule(["CREATE", "UPDATE"], "resource.k8s.io", "resourceclaims", "resourceclaims/status")],
+        [
+            *((message, f"{is_claim} || ({cel})") for message, cel in checks),
+            *((message, f"!({is_claim}) || ({cel})") for message, cel in of_claims),
+        ],
+        f"({is_claim} ? {is_us} : ({unless}))",
     )
 
 

@@ -5,11 +5,13 @@ from contextlib import suppress
 
 from clusters import kube, matching
 from clusters.kube import Conflicting, Kube
+from clusters.kube.resources import RESOURCE_CLAIMS
 from clusters.objects import Json, names
 from clusters.objects.facts import Pod
 from clusters.objects.names import REQUIRED
+from gpus.domain.dra import own_claims
 from gpus.domain.ledger_rows import Attachment
-from gpus.domain.offers import with_tolerations
+from gpus.domain.offers import Offers, with_tolerations
 
 _OPEN_GATE = {"schedulingGates": [{"name": names.GATE, "$patch": "delete"}]}
 
@@ -23,6 +25,21 @@ def pin(api: Kube, pod: Pod, attachment: Attachment, tolerations: Iterable[Json]
     terms = matching.pinned(pod.scheduling.node_terms, attachment.node)
     affinity = {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}}
     _patch(api, pod, _stamp(attachment), affinity | _tolerating(pod, tolerations) | _OPEN_GATE)
+
+
+def clear_claims(api: Kube, pod: Pod, for_uids: Iterable[str], offers: Offers) -> None:
+    """Lets the scheduler allocate the very claims that were counted, and makes those that are gpuplane's to make."""
+    cleared = {"annotations": {names.CLEARED_FOR: ",".join(sorted(for_uids))}}
+    for ask in {ask.claim: ask for ask in pod.device_asks if ask.claim}.values():
+        if ask.claim_uid:
+            api.patch(
+                RESOURCE_CLAIMS, ask.claim, pod.namespace, {"metadata": cleared | {"uid": ask.claim_uid}}
+            )
+            continue
+        claim = own_claims.manifest(pod, ask, offers)
+        # If somebody else has taken the name, theirs stays uncleared.
+        with suppress(Conflicting):
+            api.create(RESOURCE_CLAIMS, claim | {"metadata": claim["metadata"] | cleared})
 
 
 def bind(api: Kube, pod: Pod, attachment: Attachment, tolerations: Iterable[Json] = ()) -> None:

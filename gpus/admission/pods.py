@@ -9,10 +9,12 @@ from django.db.models import Q
 from clusters import namespaces
 from clusters.objects import Json, names
 from clusters.objects.facts import Pod
-from gpus.admission import spread, starts
+from gpus.admission import resource_claims, spread, starts
 from gpus.admission.review import Review
 from gpus.allocation import grants
+from gpus.allocation.grants import Grant
 from gpus.domain import asks
+from gpus.domain.dra.source import is_from_dra
 from gpus.domain.offers import Offer, excess, with_tolerations
 from gpus.models import GPUDevice
 
@@ -21,8 +23,12 @@ def admit(review: Review) -> None:
     if review.request.get("subResource") == "resize":
         _admit_resize(review)
         return
-    pod = starts.read_new(review, Pod)
+    pod = resource_claims.without_ours(review, starts.read_new(review, Pod))
+    pod = resource_claims.counted(review, pod)
     if not asks.wants_gpus(pod, review.offers):
+        if pod.claim_holdup and not pod.node:
+            # Its claims may turn out to be for GPUs.
+            _close_gate(review, pod)
         return
     if pod.node:
         raise asks.invalid("A GPU pod can't set nodeName, which would bypass placement. Use a node selector.")
@@ -30,14 +36,22 @@ def admit(review: Review) -> None:
         _admit_launcher(review, pod)
         return
     grant = grants.resolve(review.cluster, pod, review.offers)
+    from_dra = {offer: count for offer, count in grant.counts.items() if offer.dra}
     if not review.offers.units_in(pod.requests):
-        if not review.obj["spec"].get("containers"):
-            raise asks.invalid("A pod needs a container.")
-        for part in ("limits", "requests"):
-            for resource, count in grant.units.items():
-                review.put("spec", "containers", 0, "resources", part, resource, value=str(count))
-    review.stamp(starts.admit(review, pod, grant))
+        _add_requests(review, grant, from_dra)
+    review.stamp(starts.admit(review, pod, grant, is_rehearsal=bool(from_dra or pod.claim_holdup)))
     _gate(review, pod, grant.tolerations)
+
+
+def _add_requests(review: Review, grant: Grant, from_dra: dict[Offer, int]) -> None:
+    if not review.obj["spec"].get("containers"):
+        raise asks.invalid("A pod needs a container.")
+    for part in ("limits", "requests"):
+        for resource, count in grant.units.items():
+            if not is_from_dra(resource):
+                review.put("spec", "containers", 0, "resources", part, resource, value=str(count))
+    if from_dra:
+        resource_claims.give(review, from_dra)
 
 
 def _admit_resize(review: Review) -> None:
@@ -92,9 +106,13 @@ def _granted_classes(pod: Pod) -> set[UUID]:
     return set(devices.values_list("gpu_class", flat=True))
 
 
-def _gate(review: Review, pod: Pod, tolerations: Iterable[Json]) -> None:
+def _close_gate(review: Review, pod: Pod) -> None:
     if names.GATE not in pod.gates:
         review.put("spec", "schedulingGates", value=[{"name": gate} for gate in (*pod.gates, names.GATE)])
+
+
+def _gate(review: Review, pod: Pod, tolerations: Iterable[Json]) -> None:
+    _close_gate(review, pod)
     spread.prepare(review)
     if (tolerant := with_tolerations(pod, tolerations)) is not pod:
         review.put("spec", "tolerations", value=list(tolerant.scheduling.tolerations))

@@ -1,6 +1,7 @@
 """What admitting a pod and admitting a VMI have in common."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import TypeVar
 from uuid import UUID
 
@@ -21,6 +22,7 @@ from gpus.admission.review import Review
 from gpus.allocation import attaching, grants
 from gpus.allocation.grants import Grant
 from gpus.domain import asks
+from gpus.domain.dra import demand
 from gpus.models import Attachment
 
 W = TypeVar("W", bound=Runnable)
@@ -37,32 +39,37 @@ def read_new(review: Review, kind: type[W]) -> W:
     return replace(workload, name=workload.name[:LONGEST_PREFIX] + asks.UNFINISHED_NAME)
 
 
-def admit(review: Review, workload: Runnable, grant: Grant) -> UUID:
-    """The attachment id to stamp. An id in no ledger is safe too: the pass judges that pod afresh."""
+def admit(review: Review, workload: Runnable, grant: Grant, *, is_rehearsal: bool = False) -> UUID:
+    """The attachment id to stamp. An id in no ledger is safe too: the pass judges that pod afresh.
+
+    A rehearsal refuses what would be refused, and records nothing.
+    """
     can_wait = workload.owner is not None
+    attach = partial(_attach, review, workload, is_kept=not (is_rehearsal or review.is_dry_run))
     try:
-        return _attach(review, workload, grant, holders_too=not can_wait)
+        return attach(grant, holders_too=not can_wait)
     except Refusal as refusal:
         if refusal.code not in attaching.PASSING:
             raise
+        if demand.claims_of(workload):
+            # Another pod may have these very claims, and then this one takes nothing more.
+            return new_id()
         if can_wait:
             # A refusal would send the workload's controller into backoff.
             review.warnings.append(f"It waits: {refusal.message}")
             return new_id()
     # A pass may have first seen the previous workload just after we looked, so look once more.
-    return _attach(
-        review, workload, grants.resolve(review.cluster, workload, review.offers), holders_too=True
-    )
+    return attach(grants.resolve(review.cluster, workload, review.offers), holders_too=True)
 
 
-def _attach(review: Review, workload: Runnable, grant: Grant, *, holders_too: bool) -> UUID:
+def _attach(review: Review, workload: Runnable, grant: Grant, *, holders_too: bool, is_kept: bool) -> UUID:
     ended, has_namesake = _predecessors(review.cluster, workload, grant, holders_too=holders_too)
     if has_namesake:
         # The API server is about to answer AlreadyExists, and that is the answer its client expects.
         return new_id()
     with transaction.atomic():
         attachment_id = attaching.attach(review.cluster, workload, grant, ended=ended)
-        transaction.set_rollback(review.is_dry_run)
+        transaction.set_rollback(not is_kept)
     return attachment_id
 
 

@@ -12,7 +12,7 @@ from clusters.objects.facts import Vm, Vmi
 from clusters.objects.quantities import CPU, MEMORY
 from clusters.objects.reading import Malformed, dig, read
 from core.errors import Refusal
-from gpus.admission import starts
+from gpus.admission import resource_claims, starts
 from gpus.admission.review import Review
 from gpus.allocation import claims, class_changes, grants
 from gpus.domain import asks, holds, instancetypes
@@ -22,7 +22,7 @@ from gpus.models import Claim, GPUDevice
 
 
 def admit_vmi(review: Review) -> None:
-    vmi = starts.read_new(review, Vmi)
+    vmi = resource_claims.counted(review, starts.read_new(review, Vmi))
     if not asks.wants_gpus(vmi, review.offers):
         return
     grant = grants.resolve(review.cluster, vmi, review.offers)
@@ -42,6 +42,8 @@ def admit_vm(review: Review) -> None:
     old = (
         _with_instancetype(review, review.read(Vm, "oldObject")) if review.request.get("oldObject") else None
     )
+    if vm.resource_claims and not (old and old.resource_claims == vm.resource_claims):
+        resource_claims.counted(review, vm)
     # An edit that leaves the GPUs alone must go through, whatever has become of the class or the quota.
     keeps_gpus = old and _same_gpus(review, old, vm)
     may_pass_a_cap = review.offers.have_caps and old and _grows(old, vm)

@@ -15,6 +15,7 @@ from clusters.objects import Json, names
 from clusters.objects.facts import KubeVirt, Pod, Runnable
 from core.compiled_queries import compiled
 from core.errors import Refusal
+from gpus.allocation import translated
 from gpus.domain import asks, class_options, groups, holds
 from gpus.domain.holds import Holds
 from gpus.domain.ledger_rows import Device
@@ -130,7 +131,9 @@ def options_of(
     seen = offers.seen_by(
         tenant_id, keeping=[*(hold.gpu_class_id for hold in own.all), *(o.id for o in shared)]
     )
-    return class_options.options(workload, seen, lambda: mirror.nodes(cluster.pk), held=held, had=had)
+    return class_options.options(
+        workload, seen, lambda: translated.nodes(cluster.pk, offers), held=held, had=had
+    )
 
 
 def check_classes(

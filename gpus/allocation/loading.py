@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from uuid import UUID
 
@@ -11,12 +11,15 @@ from django.db import transaction
 from django.db.models import Max, QuerySet
 
 from clusters import kube, locks, mirror
+from clusters.mirror.kinds import DRA_KINDS
 from clusters.models import ClassFallback, Cluster, Feed
+from clusters.objects.facts import Facts
 from clusters.objects.facts.groups import POD_GROUPS
 from core.compiled_queries import compiled
 from gpus import models
 from gpus.allocation import budget_checks, entitlement, ledger
 from gpus.domain import ledger_rows
+from gpus.domain.dra.translation import Translator
 from gpus.domain.ledger_rows import Record
 from gpus.domain.node_health import FaultCondition
 from gpus.domain.phases import ClassMode
@@ -44,6 +47,7 @@ MODELS: dict[type[Record], type[models.LedgerRow]] = {
 HISTORIES = (ledger_rows.Incident, ledger_rows.AffectedDevice, ledger_rows.Reservation)
 # The journal and the mirror's deletions are kept for longer than this.
 OLDEST_SECONDS = 60
+_OF_DRA = {kind.name for kind in DRA_KINDS}
 
 
 def load(cluster: Cluster) -> Snapshot:
@@ -115,6 +119,7 @@ class Loader:
 
     def _start(self, hoster_settings: HosterSettings) -> None:
         self.snapshot = Snapshot(hoster_settings)
+        self.translator = Translator(hoster_settings.offers)
         self.is_new = True
         self._built_at = time.monotonic()
         self._revisions: dict[str, int] = {}
@@ -164,16 +169,23 @@ class Loader:
 
     def _read_mirror(self, found: Sequence[Feed]) -> None:
         feeds = {feed.kind: feed for feed in found}
-        for feed in feeds.values():
-            if feed.revision != (revision := self._revisions.get(feed.kind, 0)):
-                for facts in mirror.changes(feed, revision):
-                    self.snapshot.see(facts)
-                self._revisions[feed.kind] = feed.revision
+        if self.snapshot.offers.from_dra:
+            changes = self.translator.translate(self._changes(found))
+        else:
+            changes = self._changes(feed for feed in found if feed.kind not in _OF_DRA)
+        for facts in changes:
+            self.snapshot.see(facts)
         self.snapshot.serves_vms = feeds[kube.VMIS.plural].served and feeds[kube.VMS.plural].served
         served = {name for name, feed in feeds.items() if feed.served}
         self.snapshot.unserved_markers = frozenset(
             marker for marker, kind in POD_GROUPS.items() if mirror.kind_of(kind).name not in served
         )
+
+    def _changes(self, feeds: Iterable[Feed]) -> Iterator[Facts]:
+        for feed in feeds:
+            if feed.revision != (revision := self._revisions.get(feed.kind, 0)):
+                yield from mirror.changes(feed, revision)
+                self._revisions[feed.kind] = feed.revision
 
     def _read_journal(self) -> None:
         if self.unread():

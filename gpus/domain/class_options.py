@@ -40,6 +40,8 @@ def options(
 def sellable(resource: str, workload: Runnable, offers: Offers) -> list[Offer]:
     """The classes of the resource whose limits it is within, cheapest first. If there is none, all of them."""
     owners = offers.owners(resource, for_vm=not isinstance(workload, Pod))
+    for ask in (each for each in workload.device_asks if each.resource == resource):
+        owners = [offer for offer in owners if offer.could_give(ask.selection)]
     if asks.is_spot(workload):
         as_spot = (offer for offer in owners if offer.spot_price is not None)
         owners = sorted(as_spot, key=lambda offer: offer.spot_price or 0) or owners

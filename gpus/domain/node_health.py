@@ -127,6 +127,8 @@ def fault_of(
         shares = (f"{node.allocatable.get(name, 0)} of its {expected[name]} {name}" for name in short)
         cause = Cause.GPUS_MISSING if node.unallocatable.keys().isdisjoint(short) else Cause.GPUS_UNHEALTHY
         return Fault(cause, f"It offers {' and '.join(shares)}.")
+    if any(stock.is_being_republished for stock in node.stocks.values()):
+        return Fault(Cause.GPUS_MISSING, "Its DRA driver has published only a part of a pool.")
     if keeps_rejecting:
         return Fault(Cause.PODS_REJECTED, "Its kubelet keeps rejecting GPU pods.")
     return None

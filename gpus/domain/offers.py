@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from clusters import matching
 from clusters.objects import Json, quantities
 from clusters.objects.facts import Node, Pod, Scheduling
+from clusters.objects.facts.devices import Selection
 from clusters.objects.quantities import CPU, MEMORY, Amounts
 from core.errors import Invalid
 from gpus.domain.dra.source import DraSource
@@ -90,7 +91,22 @@ class Offer:
 
     def is_served_by(self, node: Node) -> bool:
         has_resource = not self.absent and self.resource in node.allocatable
+        if has_resource and self.dra:
+            has_resource = self.resource in node.stocks and node.stocks[self.resource].gpu_class == self.name
         return has_resource and matching.has_labels(node.labels, self.node_selector)
+
+    def could_give(self, selection: Selection) -> bool:
+        """Whether a device could be this class's and have those attributes."""
+        return self.dra is None or matching.can_overlap(self.dra.selection, selection)
+
+    def overlaps(self, other: "Offer") -> bool:
+        """Whether one GPU could be of both classes."""
+        return (
+            self.resource == other.resource
+            and not (self.absent or other.absent)
+            and matching.can_overlap(self.node_selector, other.node_selector)
+            and (other.dra is None or self.could_give(other.dra.selection))
+        )
 
 
 class Offers:
@@ -113,15 +129,14 @@ class Offers:
         self.by_name = {offer.name: offer for offer in self.all}
         self.resources = frozenset(offer.resource for offer in self.all)
         self.share_a_resource = len(self.resources) < len(self.all)
+        self.from_dra = {offer: offer.dra for offer in self.all if offer.dra and not offer.absent}
         self.have_spot = any(offer.spot_price is not None for offer in self.all)
         self.have_caps = any(offer.max_cpu_per_gpu or offer.max_memory_per_gpu for offer in self.all)
         self.rivals = {
             later.name: earlier.name
             for index, later in enumerate(self.all)
             for earlier in reversed(self.all[:index])
-            if earlier.resource == later.resource
-            and not (earlier.absent or later.absent)
-            and matching.can_overlap(earlier.node_selector, later.node_selector)
+            if earlier.overlaps(later)
         }
 
     def __eq__(self, other: object) -> bool:

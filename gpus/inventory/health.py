@@ -5,9 +5,8 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from clusters import mirror
 from core.errors import Conflict
-from gpus.allocation import ledger
+from gpus.allocation import ledger, translated
 from gpus.domain.node_health import OF_THE_COUNT, Cause, Health, Quarantine
 from gpus.domain.phases import Phase
 from gpus.inventory import maintenance
@@ -90,7 +89,7 @@ def restore(node: Node, *, actor: str) -> Node:
 def _as_healthy(node: Node) -> dict[str, Any]:
     """The next pass learns the node's GPUs afresh, and ends its incident."""
     unhealthy = next(
-        (each.unallocatable for each in mirror.nodes(node.cluster_id) if each.name == node.name), {}
+        (each.unallocatable for each in translated.nodes(node.cluster_id) if each.name == node.name), {}
     )
     return {
         "expected_gpus": {},

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from clusters.mirror import queries
 from clusters.objects.facts import Pod
+from gpus.allocation import translated
 from gpus.models import Attachment, GPUClass, Node
 
 
@@ -31,7 +31,7 @@ def of(node: Node) -> Occupants:
     attachments = Attachment.objects.filter(cluster=node.cluster_id, node=node.name)
     covered = set(attachments.values_list("pod_uid", flat=True))
     found = Occupants([], [])
-    for pod in sorted(queries.pods_on(node.cluster_id, node.name), key=lambda pod: pod.key):
+    for pod in sorted(translated.pods_on(node.cluster_id, node.name, offers), key=lambda pod: pod.key):
         if gpus := sum(offers.units_in(pod.requests).values()):
             found.gpu_pods.append(GPUPod(pod, gpus, pod.uid in covered))
         elif not pod.is_node_bound:

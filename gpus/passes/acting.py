@@ -15,10 +15,13 @@ from clusters.kube import Conflicting, Kube, KubeError, NotFound, Unreachable
 from clusters.objects import Json, names, text
 from clusters.objects.facts import Pod
 from clusters.objects.reading import dig
-from gpus.admission.gate import bind, pin, ungate
+from gpus.admission.gate import bind, clear_claims, pin, ungate
+from gpus.domain.dra import demand
 from gpus.domain.keys import key_of
 from gpus.domain.ledger_rows import Attachment, Workload
+from gpus.planner.state import sharers
 from gpus.planner.state.plan import Plan
+from gpus.planner.state.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -89,12 +92,12 @@ def act(api: Kube, plan: Plan, outcomes: Outcomes) -> tuple[list[Workload], bool
 
 
 def _writes_to_pods(api: Kube, plan: Plan) -> list[Write]:
-    sends = [
-        (verb, pod, partial(send, api, pod, attachment, _tolerations(plan, attachment)))
-        for verb, send, pods in (("pin", pin, plan.pins), ("bind", bind, plan.binds))
-        for pod, attachment in pods
+    sends = [("pin", pod, partial(_pin, api, plan.after, pod, attachment)) for pod, attachment in plan.pins]
+    sends += [
+        ("bind", pod, partial(bind, api, pod, attachment, _tolerations(plan.after, attachment)))
+        for pod, attachment in plan.binds
     ]
-    sends += [("ungate", pod, partial(ungate, api, pod)) for pod in plan.ungate]
+    sends += [("ungate", pod, partial(_ungate, api, plan.after, pod)) for pod in plan.ungate]
     sends += [("delete", pod, partial(_delete_unbound, api, pod)) for pod in plan.delete]
     sends += [("evict", pod, partial(api.evict, pod.name, pod.namespace, pod.uid)) for pod in plan.evict]
     sends += [
@@ -134,8 +137,24 @@ def _attempt(outcomes: Outcomes, write: Write) -> None:
         del outcomes.refusals[write.key]
 
 
-def _tolerations(plan: Plan, attachment: Attachment) -> list[Json]:
-    offers = map(plan.after.offer, plan.after.devices.where("attachment", attachment.id))
+def _pin(api: Kube, view: Snapshot, pod: Pod, attachment: Attachment) -> None:
+    """Its claims are cleared first, for it and for the pods that share them, so that the scheduler isn't refused."""
+    leader = sharers.leader_of(pod, sharers.leaders(view, demand.claims_of(pod))) or pod
+    if pod.device_asks:
+        users = {pod.uid, leader.uid, *(each.uid for each, _ in sharers.followers(view, leader))}
+        clear_claims(api, pod, users, view.offers)
+    pin(api, pod, attachment, _tolerations(view, view.attachment_of(leader) or attachment))
+
+
+def _ungate(api: Kube, view: Snapshot, pod: Pod) -> None:
+    """Nothing guards it any more, and it can't start without the claim that it was promised."""
+    if any(ask.claim and not ask.claim_uid for ask in pod.device_asks):
+        clear_claims(api, pod, [pod.uid], view.offers)
+    ungate(api, pod)
+
+
+def _tolerations(view: Snapshot, attachment: Attachment) -> list[Json]:
+    offers = map(view.offer, view.devices.where("attachment", attachment.id))
     return [toleration for offer in offers for toleration in offer.tolerations]
 
 

@@ -18,6 +18,7 @@ from core.errors import Refusal
 from core.leases import Lease
 from gpus.allocation import attaching, claims, class_changes, grants, quotas
 from gpus.domain import asks, holds
+from gpus.domain.dra import demand
 from gpus.domain.keys import key_of
 from gpus.domain.ledger_rows import Device
 from gpus.domain.offers import Offer, Offers, excess
@@ -175,7 +176,10 @@ def _what_it_asks(view: Snapshot, workload: Runnable) -> Hashable:
         or view.devices.first("for_vm", holds.vm_of(workload))
         or view.attachments.first("key", key_of(workload))
     )
-    maps = msgspec.json.encode((annotations, requests, offers.share_a_resource and wish), order="sorted")
+    of_dra = demand.anonymous(workload.device_asks)
+    maps = msgspec.json.encode(
+        (annotations, requests, of_dra, offers.share_a_resource and wish), order="sorted"
+    )
     deadline = workload.deadline_seconds if isinstance(workload, Pod) else 0
     return (
         type(workload),

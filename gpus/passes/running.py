@@ -196,8 +196,10 @@ class _Pass:
     def _enforce(self, *, repair: bool) -> None:
         """Before anything is placed: a hold that nothing guards is no hold."""
         cluster, settings, barred = self.cluster, self.loader.snapshot.settings, self._strays_to_bar()
+        guarded = self.loader.translator.guarded
         basis = (
             settings,
+            guarded,
             barred,
             cluster.schedulers,
             cluster.webhook_url,
@@ -208,7 +210,7 @@ class _Pass:
             return
         period = enforcement.key_period(cluster)
         objects = (
-            enforcement.manifests(cluster, settings.offers, settings.owners, barred)
+            enforcement.manifests(cluster, settings.offers, settings.owners, barred, guarded)
             if settings.enforced
             else []
         )

@@ -18,9 +18,20 @@ from gpus.planner.observing import (
     releases,
     replacements,
     stop_orders,
+    succession,
     unstarted,
 )
-from gpus.planner.placing import awaiting_spot, bookings, gates, lending, reclaiming, serving, stopping
+from gpus.planner.placing import (
+    awaiting_spot,
+    bookings,
+    claim_checks,
+    following,
+    gates,
+    lending,
+    reclaiming,
+    serving,
+    stopping,
+)
 from gpus.planner.reporting import classes, nodes, reservations, workloads
 from gpus.planner.state import occupancy
 from gpus.planner.state.plan import Plan
@@ -37,6 +48,7 @@ STEPS = (
     occupancy.follow,
     releases.finish,
     outdated.let_go,
+    succession.let_go_of_the_leaderless,
     adoption.adopt,
     claims.keep_in_step,
     lost_capacity.recover,
@@ -50,17 +62,21 @@ STEPS = (
     # What to do about it.
     bookings.keep,
     serving.serve,
+    following.seat,
     awaiting_spot.follow,
     lending.follow,
     occupancy.follow,
     lost_capacity.stop_clocks,
     incidents.follow_devices,
+    claim_checks.explain_holdups,
+    claim_checks.delete_changed,
     gates.open_or_judge,
     gates.replace_refused,
     gates.explain_unbound,
     gates.evict_from_draining,
     stopping.stop_due,
     reclaiming.delete_victims,
+    following.stop_with_their_leaders,
     stopping.stop_ordered,
     # What to tell.
     reservations.report,

@@ -4,12 +4,13 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from clusters import kube, mirror
+from clusters import kube
 from clusters.kube import KubeError, Unreachable, connection
 from clusters.models import Cluster, Feed
 from clusters.objects import reading
 from clusters.objects.facts import Node, Pod
 from core.wording import some
+from gpus.allocation import translated
 from gpus.models import GPUDevice
 
 MIRROR_TRUSTED_FOR = timedelta(minutes=1)
@@ -23,7 +24,7 @@ def find(cluster: Cluster, provider_id: str) -> Node | None:
 
 
 def last_seen(cluster: Cluster, provider_id: str) -> Node | None:
-    known = mirror.nodes(cluster.pk) if provider_id else ()
+    known = translated.nodes(cluster.pk) if provider_id else ()
     return next((node for node in known if node.provider_id == provider_id), None)
 
 

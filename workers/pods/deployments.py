@@ -51,7 +51,9 @@ def _pod(pool: WorkerPool) -> Json:
 
 def _container(pool: WorkerPool) -> Json:
     resources = pool.template.get("resources", {})
-    gpus = {pool.gpu_class.resource_name: pool.gpus_per_worker} if pool.gpu_class else {}
+    # A DRA class has no name to ask by. Admission gives each pod a claim.
+    resource_name = pool.gpu_class.resource_name if pool.gpu_class else ""
+    gpus = {resource_name: pool.gpus_per_worker} if resource_name else {}
     return _set(
         name="worker",
         image=pool.image,

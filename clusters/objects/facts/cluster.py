@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from clusters.objects import Json
 from clusters.objects.facts.base import Facts
+from clusters.objects.facts.devices import DeviceStock
 from clusters.objects.quantities import Amounts
 
 
@@ -29,6 +30,8 @@ class Node(Facts, frozen=True, kw_only=True):
     conditions: tuple[NodeCondition, ...] = ()
     cordoned: bool = False
     provider_id: str = ""
+    # By resource. Not of the object: `gpus.domain.dra` works them out, and adds them to the amounts above.
+    stocks: dict[str, DeviceStock] = {}
 
     def capacity(self, extended_resource: str) -> int:
         return self.allocatable.get(extended_resource, 0) + self.unallocatable.get(extended_resource, 0)

@@ -5,6 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from clusters.objects.facts.base import Facts
+from clusters.objects.facts.devices import ClaimEntry, DeviceAsk
 from clusters.objects.facts.groups import Membership
 from clusters.objects.facts.scheduling import Scheduling
 from clusters.objects.quantities import Amounts
@@ -39,6 +40,10 @@ class Runnable(Facts, frozen=True, kw_only=True):
     trouble: Trouble | None = None
     group: Membership | None = None
     succeeded: bool = False
+    resource_claims: tuple[ClaimEntry, ...] = ()
+    # These two are not of the object. `gpus.domain.dra` works them out, and adds the devices to `requests`.
+    device_asks: tuple[DeviceAsk, ...] = ()
+    claim_holdup: Trouble | None = None
 
 
 class Pod(Runnable, frozen=True, kw_only=True):

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from clusters.objects import Json, facts, text
-from clusters.objects.reading import cleaning, cluster, groups, salvage, storage, workloads
+from clusters.objects.reading import cleaning, cluster, devices, groups, salvage, storage, workloads
 from clusters.objects.reading.paths import dig
 
 __all__ = ["Malformed", "dig", "read", "read_whole"]
@@ -16,6 +16,7 @@ F = TypeVar("F", bound=facts.Facts)
 
 _READERS: dict[Any, Callable[[Json], Json]] = {
     **cluster.READERS,
+    **devices.READERS,
     **groups.READERS,
     **storage.READERS,
     **workloads.READERS,

@@ -2,7 +2,7 @@
 
 from clusters.objects import Json, facts, names
 from clusters.objects.facts.workloads import USUAL_GRACE_SECONDS
-from clusters.objects.reading import groups, guest_devices, guest_status, pod_status, scheduling
+from clusters.objects.reading import devices, groups, guest_devices, guest_status, pod_status, scheduling
 from clusters.objects.reading.paths import dig
 
 _OUR_ANNOTATIONS = (names.DEVICES, names.GPUS, names.SPOT, names.ATTACHMENT)
@@ -22,6 +22,7 @@ def _runnable(obj: Json, template: Json) -> Json:
         "finished": dig(obj, "status", "phase") in ("Succeeded", "Failed"),
         "succeeded": dig(obj, "status", "phase") == "Succeeded",
         "group": groups.membership(template),
+        "resource_claims": devices.entries(template),
     }
 
 

@@ -12,6 +12,7 @@ from gpus.domain.offers import MAX_COUNT
 from gpus.domain.phases import DeviceType
 from gpus.domain.transitions import Tick
 from gpus.planner.observing import attachments, endings, starts
+from gpus.planner.state import sharers
 from gpus.planner.state.plan import Plan
 
 # A launcher can show in the mirror before its VMI does. After this long it counts as a plain pod.
@@ -44,6 +45,8 @@ def _ended_unseen(plan: Plan) -> list[Pod]:
     pods = (pod for key in view.changed for pod in view.pods.where("key", key))
     ended = (pod for pod in pods if pod.ended_at and pod.ended_at > view.last_pass_at and not pod.unconfirmed)
     found = (pod for pod in ended if pod.node in view.nodes and endings.may_be_adopted(pod))
+    if leaders := sharers.leaders(view, view.shared_claims):
+        found = (pod for pod in found if not sharers.leader_of(pod, leaders))
     return sorted(found, key=lambda pod: (pod.bound_at or plan.now, pod.uid))
 
 

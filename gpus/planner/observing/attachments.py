@@ -6,7 +6,7 @@ from clusters.objects import names
 from clusters.objects.facts import Facts, Pod, Runnable, Vmi
 from gpus.domain import rejections
 from gpus.domain.ledger_rows import Attachment
-from gpus.planner.observing import endings, handovers, rejected_pods, replacements, starts
+from gpus.planner.observing import endings, handovers, rejected_pods, replacements, starts, succession
 from gpus.planner.state import occupancy
 from gpus.planner.state.plan import Plan
 
@@ -25,7 +25,9 @@ def follow(plan: Plan) -> None:
         attachment.id: attachment for key in view.changed for attachment in view.attachments.where("key", key)
     }
     # Those that are over come first, so that no start is put before the end that made room for it.
-    for attachment in sorted(due.values(), key=lambda a: (not _is_over(plan, a), a.created_at, a.id)):
+    for attachment in sorted(
+        due.values(), key=lambda a: (not _is_over(plan, a), _follows(plan, a), a.created_at, a.id)
+    ):
         if seen := attachment if attachment.uid else _look_for(plan, attachment):
             track(plan, seen)
 
@@ -63,6 +65,8 @@ def track(plan: Plan, attachment: Attachment) -> None:
         replacements.note_failure(plan, attachment, has_ended=not is_live)
     if not is_live:
         last = max(parts, key=lambda part: part.ended_at or plan.now)
+        if isinstance(subject, Pod) and subject.device_asks:
+            succession.pass_on(plan, attachment, subject)
         for hold in endings.end(plan, attachment, "ended", last.ended_at, last.estimated):
             if any(pod.node == hold.node and rejections.blames_the_node(pod) for pod in pods):
                 rejected_pods.move_if_idle(plan, hold)
@@ -79,6 +83,11 @@ def track(plan: Plan, attachment: Attachment) -> None:
 def _is_over(plan: Plan, attachment: Attachment) -> bool:
     subject = plan.after.subject(attachment)
     return bool(subject and not subject.is_live)
+
+
+def _follows(plan: Plan, attachment: Attachment) -> bool:
+    """Such a one may yet inherit the devices of a claim that it shares."""
+    return bool(plan.after.shared_claims and attachment.pod_uid and not plan.after.devices_of(attachment))
 
 
 def _bound(pinned: Pod | None, pods: list[Pod], has_run: bool) -> list[Pod]:

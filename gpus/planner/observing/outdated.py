@@ -8,6 +8,7 @@ from core.errors import Refusal
 from gpus.domain import asks
 from gpus.domain.ledger_rows import Attachment
 from gpus.planner.observing import endings
+from gpus.planner.state import sharers
 from gpus.planner.state.plan import Plan
 from gpus.planner.state.snapshot import Snapshot
 
@@ -34,7 +35,13 @@ def _was_edited(view: Snapshot, attachment: Attachment, pod: Pod) -> bool:
     on_demand = Counter({view.offer(device): device.count for device in devices if not device.is_held})
     has_other_holds = set(named) != {device.name for device in devices if device.is_held}
     is_other_kind = any(device.spot != asks.is_spot(pod) for device in devices)
-    return has_other_holds or is_other_kind or (asks.is_annotated(pod) and classes != on_demand)
+    has_other_claims = bool(view.offers.from_dra) and not sharers.has_what_it_asks(view, pod)
+    return (
+        has_other_holds
+        or is_other_kind
+        or has_other_claims
+        or (asks.is_annotated(pod) and classes != on_demand)
+    )
 
 
 def _has_a_new_hold(view: Snapshot, attachment: Attachment, vmi: Vmi, now: datetime) -> bool:

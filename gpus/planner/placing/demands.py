@@ -7,6 +7,7 @@ from msgspec import structs
 
 from clusters.objects.facts import Pod, Runnable, Scheduling, Vm
 from clusters.objects.quantities import CPU, MEMORY, PODS
+from gpus.domain.dra.demand import anonymous
 from gpus.domain.ledger_rows import Device
 from gpus.domain.offers import Offer
 from gpus.planner.placing import (
@@ -97,6 +98,7 @@ def of_pod(
         mounts=mounts.of(view, pod, claims, spot=spot),
         neighbours=neighbours.of(view, pod, spot=spot),
         spot=spot,
+        device_asks=anonymous(pod.device_asks),
         balance=spread.required_by(view, pod),
         preferences=preferences.of(view, pod),
         avoided=avoiding.nodes_for(view, pod, now),

@@ -10,7 +10,9 @@ import msgspec
 
 from clusters import matching
 from clusters.objects.facts import Node, Pod, Scheduling
+from clusters.objects.facts.devices import DeviceAsk
 from clusters.objects.quantities import CPU, MEMORY, PODS, Amounts
+from gpus.domain.dra.demand import suit
 from gpus.domain.offers import Offer, allows
 from gpus.domain.reasons import Reason, Wait
 from gpus.domain.timelines import NOTHING, Load
@@ -53,6 +55,8 @@ class Demand:
     mounts: Mounts | None = None
     balance: Balance | None = None
     spot: bool = False
+    # Without their claims' names.
+    device_asks: tuple[DeviceAsk, ...] = ()
     preferences: Preferences | None = field(default=None, compare=False)
 
     @classmethod
@@ -60,7 +64,9 @@ class Demand:
         return cls({offer: count}, {}, *offer.set_aside(count)[1:])
 
     def __hash__(self) -> int:
-        as_json = msgspec.json.encode((self.requests, self.wish, self.volumes), order="sorted")
+        as_json = msgspec.json.encode(
+            (self.requests, self.wish, self.volumes, self.device_asks), order="sorted"
+        )
         others = self.neighbours, self.avoided, self.ends_at, self.binding, self.mounts, self.balance
         return hash((frozenset(self.counts.items()), as_json, others, self.fabric))
 
@@ -91,6 +97,8 @@ def obstacle(
         return Rule.TOO_SMALL
     if wish and not allows(wish, node):
         return Rule.SELECTOR
+    if demand.device_asks and not suit(demand.device_asks, node):
+        return Rule.DEVICE_SELECTOR
     for offer in demand.counts:
         rule = room.excluded.get(offer.name)
         # A hold may stay behind a taint that its own workload tolerates.
@@ -219,6 +227,12 @@ def wait_for(
         case Rule.SELECTOR:
             message = f"Its node selector or affinity allows no available node that could give {wanted}."
             return Wait(Reason.NODE_SELECTOR_MISMATCH, message)
+        case Rule.DEVICE_SELECTOR:
+            message = (
+                f"On no node would its resource claims get {wanted} and nothing else. "
+                "Select the attributes that the class lists under dra, or use gpuplane's annotations in their place."
+            )
+            return Wait(Reason.DEVICE_SELECTOR_MISMATCH, message)
         case Rule.VOLUMES:
             message = f"No available node {able} can reach its disks."
             return Wait(Reason.VOLUME_NODE_CONFLICT, message)

@@ -6,7 +6,8 @@ from clusters.objects import names
 from clusters.objects.facts import Pod, Runnable
 from gpus.domain.ledger_rows import Attachment, Avoidance, derived_id
 from gpus.domain.reasons import Reason, Wait
-from gpus.planner.placing import strays
+from gpus.planner.placing import claim_checks, strays
+from gpus.planner.state import sharers
 from gpus.planner.state.plan import Plan
 from gpus.planner.state.snapshot import Snapshot
 
@@ -30,7 +31,9 @@ def open_or_judge(plan: Plan) -> None:
         attachment = view.attachment_of(pod)
         if attachment and attachment.pod_uid == pod.uid:
             is_leaving = view.must_stop(attachment.uid) or view.is_reclaimed(view.subject(attachment) or pod)
-            if not (attachment.reclaiming_since or is_leaving):
+            if not (
+                attachment.reclaiming_since or is_leaving or claim_checks.has_changed(view, pod, attachment)
+            ):
                 (plan.pins if names.GATE in pod.gates else plan.binds).append((pod, attachment))
         elif not view.guards(pod):
             plan.ungate.append(pod)
@@ -40,8 +43,10 @@ def open_or_judge(plan: Plan) -> None:
 def unjudged(view: Snapshot) -> list[Runnable]:
     """The pods and VMIs that are held back with no attachment and no verdict, oldest first."""
     subjects: dict[str, Runnable] = {}
+    leaders = sharers.leaders(view, view.shared_claims)
     for pod in _held_back(view):
-        if view.guards(pod) and not (pod.terminating or view.attachment_of(pod)):
+        is_up_to_its_claims = pod.claim_holdup or sharers.leader_of(pod, leaders)
+        if view.guards(pod) and not (pod.terminating or is_up_to_its_claims or view.attachment_of(pod)):
             subject = view.vmi_of(pod) if pod.vmi_uid else pod
             if subject and subject.is_live and (subject is pod or view.serves_vms):
                 subjects[subject.uid] = subject

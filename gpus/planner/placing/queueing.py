@@ -229,4 +229,5 @@ def _alone(demand: Demand) -> Demand:
         demand.wish,
         ends_at=demand.ends_at,
         spot=demand.spot,
+        device_asks=demand.device_asks,
     )

@@ -12,6 +12,7 @@ from msgspec import structs
 from clusters.objects import names
 from clusters.objects.facts import Pod, Runnable
 from gpus.domain import asks, class_options, firm_ends, offers
+from gpus.domain.dra.demand import holdup_of
 from gpus.domain.ledger_rows import Attachment, Device
 from gpus.domain.offers import Offer
 from gpus.domain.phases import ClassMode, Phase
@@ -122,14 +123,14 @@ def blocker(view: Snapshot, request: Request) -> Wait | None:
     if is_new and request.devices[0].tenant_id in view.settings.suspended:
         return view.settings.suspension_of(request.devices[0].tenant_id)
     is_over_budget = is_new and request.devices[0].tenant_id in view.settings.over_budget
-    if is_over_budget and not all(map(_needs_no_budget, request.devices)):
+    if is_over_budget and not all(map(needs_no_budget, request.devices)):
         return OVER_BUDGET
     if request.workload and (wait := term_limits.excess(request.workload)):
         return wait
     if (wait := _class_blocker(view, request)) and not in_each_class(view, request):
         return wait
     if isinstance(request.workload, Pod):
-        return _pod_blocker(view, request, request.workload)
+        return pod_blocker(view, request.workload, counts_of(view, request))
     return NO_LAUNCHER_YET if request.is_spot else None
 
 
@@ -163,7 +164,7 @@ def firm_end(view: Snapshot, request: Request, now: datetime) -> datetime | None
     return max(ends, default=None)
 
 
-def _needs_no_budget(device: Device) -> bool:
+def needs_no_budget(device: Device) -> bool:
     """It is a commitment's, or inside a shared hold, or may get inside one and is charged otherwise."""
     return bool((device.reservation_id and device.expires_at) or device.within_id or device.provisional)
 
@@ -294,12 +295,13 @@ def _has_predecessor(view: Snapshot, attachment: Attachment) -> bool:
     )
 
 
-def _pod_blocker(view: Snapshot, request: Request, pod: Pod) -> Wait | None:
+def pod_blocker(view: Snapshot, pod: Pod, counts: dict[Offer, int]) -> Wait | None:
     if names.GATE not in pod.gates and not strays.can_be_bound(view, pod):
         return strays.CREATE_AGAIN
+    if holdup := holdup_of(pod):
+        return holdup
     if others := [gate for gate in pod.gates if gate != names.GATE]:
         return Wait(Reason.OTHER_GATES, f"It gets its GPUs once its other gates open: {', '.join(others)}.")
-    counts = counts_of(view, request)
     for resource, asked in view.offers.units_in(pod.requests).items():
         if asked > (given := sum(count for offer, count in counts.items() if offer.resource == resource)):
             message = f"It asks for {asked} of {resource} but was admitted with {given}. Create it again."

@@ -3,8 +3,10 @@
 from clusters.objects import names
 from clusters.objects.facts import Pod, Runnable
 from gpus.domain import asks, groups
+from gpus.domain.dra import demand
 from gpus.domain.ledger_rows import Workload, derived_id
 from gpus.planner.reporting import workload_states
+from gpus.planner.state import sharers
 from gpus.planner.state.plan import Plan
 
 
@@ -23,10 +25,16 @@ def row_of(plan: Plan, key: str, instance: Runnable | None) -> Workload | None:
         return None
     # The workload's devices, or else the holds that it may use.
     own = view.devices_of(attachment) if attachment else []
+    if attachment and not own and isinstance(instance, Pod):
+        leader = sharers.leader_of(instance, sharers.leaders(view, demand.claims_of(instance)))
+        own = sharers.devices_of(view, leader) if leader else []
     if tenant_id and not attachment:
         own = view.holds_of(subject, tenant_id, plan.now).all
     devices = sorted((view.devices.get(device.within_id) or device).name for device in own)
-    if not (devices or any(asks.wants_gpus(part, view.offers) for part in (vm, instance) if part)):
+    is_held_up = wait and any(pod.claim_holdup for pod in view.pods.where("key", key))
+    if not (
+        devices or is_held_up or any(asks.wants_gpus(part, view.offers) for part in (vm, instance) if part)
+    ):
         return None
     if instance:
         state = workload_states.of_instance(view, instance, vm, attachment, wait)

@@ -1,7 +1,7 @@
 """Working out a node's `Room` from its pods, devices and earmarks."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 from uuid import UUID
@@ -13,6 +13,7 @@ from clusters.objects import names
 from clusters.objects.facts import Node, Pod
 from clusters.objects.quantities import CPU, MEMORY, PODS, Amounts
 from gpus.domain import firm_ends
+from gpus.domain.dra import demand
 from gpus.domain.ledger_rows import Attachment, Device
 from gpus.domain.offers import Offer, Offers
 from gpus.domain.phases import Phase
@@ -40,6 +41,28 @@ def measure(
         return room
     barring = [earmark for earmark in earmarks if earmark.bars_spot]
     return replace(room, spot=_spot_tallies(devices, offers), for_spot=view_of(barring, for_spot=True))
+
+
+def counted_once(
+    pods: Iterable[Pod], pins: Mapping[str, Attachment], devices: Iterable[Device], offers: Offers
+) -> dict[str, Pod]:
+    """Those with DRA devices, as they take up the node: by what the ledger or the scheduler gave them.
+
+    A tenant can replace a claim that isn't allocated, so what that asks for takes nothing. A shared one counts once.
+    """
+    given: dict[UUID | None, Counter[str]] = defaultdict(Counter)
+    for device in devices:
+        if (offer := offers.by_id[device.gpu_class_id]).dra:
+            given[device.attachment_id][offer.resource] += device.count
+    ledgers = [
+        (pod, given[pins[pod.uid].id] if pod.uid in pins else Counter()) for pod in pods if pod.device_asks
+    ]
+    counted, taken = {}, set[str]()
+    for pod, own in sorted(ledgers, key=lambda each: (not each[1], str(each[0].created_at), each[0].uid)):
+        asks = [ask for ask in pod.device_asks if ask.is_allocated and ask.claim_uid not in taken]
+        taken.update(ask.claim_uid for ask in pod.device_asks if ask.claim_uid and (own or ask.is_allocated))
+        counted[pod.uid] = demand.with_units(pod, own | demand.units_of(asks))
+    return counted
 
 
 def _view(
@@ -92,7 +115,7 @@ def _view(
         for o in eligible
     }
     tallies = {offer.name: _tally(node, offer, placed, units, free.get(offer.name, 0)) for offer in served}
-    unhealthy = _unhealthy(node, offers, service.lacking) if service.lacking else {}
+    unhealthy = _unhealthy(node, offers, service) if service.lacking else {}
     return Room(
         node=node,
         service=service,
@@ -161,6 +184,8 @@ def _ineligibility(node: Node, offer: Offer, service: Service) -> Rule | None:
         return Rule.NOT_READY
     if node.cordoned or service.is_draining:
         return Rule.CORDONED
+    if offer.dra and node.stocks[offer.resource].is_being_republished:
+        return Rule.BEING_REPUBLISHED
     if not matching.tolerates(offer.tolerations, node.taints):
         return Rule.TAINTED
     if offer.is_for_vms and node.labels.get(names.SCHEDULABLE_LABEL) != "true":
@@ -174,10 +199,16 @@ def _is_in_vain(earmark: Earmark, node: Node, service: Service) -> bool:
     return earmark.purpose == Purpose.LOST_DEVICE and is_too_large and earmark.resource not in service.awaited
 
 
-def _unhealthy(node: Node, offers: Offers, lacking: Amounts) -> dict[str, int]:
+def _unhealthy(node: Node, offers: Offers, service: Service) -> dict[str, int]:
     sold = (offer for offer in offers.all if not offer.absent and offer.name not in offers.rivals)
     here = (offer for offer in sold if matching.has_labels(node.labels, offer.node_selector))
-    return {offer.name: lacking[offer.resource] for offer in here if offer.resource in lacking}
+    lacking = (offer for offer in here if offer.resource in service.lacking)
+    return {o.name: service.lacking[o.resource] for o in lacking if not o.dra or _had(node, o, service)}
+
+
+def _had(node: Node, offer: Offer, service: Service) -> bool:
+    """Only its devices tell the DRA classes of a resource apart, so once all have gone, the last report does."""
+    return offer.is_served_by(node) if offer.resource in node.stocks else offer.name in service.reported
 
 
 def _tally(node: Node, offer: Offer, placed: list[tuple[Device, Offer]], units: Amounts, free: int) -> Tally:

@@ -6,7 +6,9 @@ from clusters.objects.facts import Runnable
 from clusters.objects.facts.groups import POD_GROUPS, Membership
 from core.wording import listed
 from gpus.domain import asks, groups
+from gpus.domain.dra import demand
 from gpus.domain.ledger_rows import Attachment
+from gpus.planner.state import sharers
 from gpus.planner.state.snapshot import Snapshot
 
 
@@ -20,7 +22,7 @@ class Roll:
 
     started: list[Runnable] = field(default_factory=list)
     unstarted: list[Runnable] = field(default_factory=list)
-    # They have no GPUs, or have done their part.
+    # They have no GPUs of their own, or have done their part.
     bystanders: list[Runnable] = field(default_factory=list)
 
     @classmethod
@@ -29,8 +31,10 @@ class Roll:
         live = [
             each for each in everyone if each.is_live and not (each.terminating or view.is_reclaimed(each))
         ]
+        leaders = sharers.leaders(view, (claim for each in live for claim in demand.claims_of(each)))
         for member in live:
-            if not view.offers.units_in(member.requests):
+            has_gpus = member.claim_holdup or view.offers.units_in(member.requests)
+            if not has_gpus or sharers.leader_of(member, leaders):
                 roll.bystanders.append(member)
             elif has_started(view.attachments.first("uid", member.uid)):
                 roll.started.append(member)

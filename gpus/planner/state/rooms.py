@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from clusters.objects.facts import Node, Pod
 from clusters.objects.quantities import CPU, MEMORY, PODS, Amounts
+from gpus.domain.dra.source import is_from_dra
 from gpus.domain.ledger_rows import NodeState
 from gpus.domain.node_health import lacking_gpus, not_written_off
 from gpus.domain.timelines import Load
@@ -22,8 +23,10 @@ class Rule(StrEnum):
     NO_HEALTHY_GPUS = "advertises no healthy GPU"
     TOO_SMALL = "too small even when empty"
     SELECTOR = "doesn't match the workload's selector or affinity"
+    DEVICE_SELECTOR = "has no devices that the claims select, or others that they would get too"
     NOT_READY = "not Ready"
     CORDONED = "cordoned"
+    BEING_REPUBLISHED = "has a DRA pool that is published only in part"
     TAINTED = "has a taint that isn't tolerated"
     NOT_SCHEDULABLE = "not schedulable for KubeVirt"
     QUARANTINED = "quarantined"
@@ -69,6 +72,8 @@ class Service(NamedTuple):
     lacking: Amounts
     # The resources of which a hoster hasn't accepted all that is lacking.
     awaited: frozenset[str] = frozenset()
+    # While it lacks some, the classes that it was last reported with.
+    reported: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, node: Node, state: NodeState | None) -> "Service":
@@ -80,7 +85,8 @@ class Service(NamedTuple):
             # Accepted cards that have left its capacity too are no longer its cards.
             lacking[name] = node.unallocatable.get(name, 0)
         shown = {name: count for name, count in lacking.items() if count}
-        return cls(bool(state.draining_since), bool(state.quarantine), shown, awaited)
+        reported = frozenset(state.gpus if any(map(is_from_dra, shown)) else ())
+        return cls(bool(state.draining_since), bool(state.quarantine), shown, awaited, reported)
 
 
 class Room(Struct, frozen=True, kw_only=True, gc=False):

@@ -9,6 +9,7 @@ from uuid import UUID
 from clusters.objects import facts, names
 from clusters.objects.facts import Facts, Instancetype, Node, Pod, Runnable, Vm, Vmi
 from gpus.domain import groups, holds, instancetypes
+from gpus.domain.dra import demand
 from gpus.domain.holds import Holds
 from gpus.domain.keys import held_vm_key, key_of, volume_claim_keys
 from gpus.domain.ledger_rows import (
@@ -33,7 +34,7 @@ from gpus.planner.state.charges import Answer, Headroom
 from gpus.planner.state.class_refusals import ClassRefusal, Switch
 from gpus.planner.state.earmarks import Earmark
 from gpus.planner.state.ledger_tables import NAMES, LedgerTables, is_queued
-from gpus.planner.state.measuring import measure
+from gpus.planner.state.measuring import counted_once, measure
 from gpus.planner.state.parking import Parking
 from gpus.planner.state.rooms import Room, Service, new_room_table
 from gpus.planner.state.settings import HosterSettings
@@ -76,10 +77,16 @@ class Snapshot(LedgerTables):
         self._naming: dict[tuple[UUID | None, str], set[str]] = {}
         # By the key of an instancetype, the keys of the VMs that have named it.
         self._sized: dict[str, set[str]] = {}
+        # By a DRA claim's key, the UIDs of the pods that have named it, and the keys of those with more than one.
+        self.claim_users: dict[str, set[str]] = {}
+        self.shared_claims: set[str] = set()
         self._named: dict[type[Facts], dict[str, Any]] = {Node: self.nodes}
         self.pods: Table[Pod] = Table(
             node=lambda pod: pod.is_live and pod.node,
-            key=lambda pod: not offers.resources.isdisjoint(pod.requests) and key_of(pod),
+            key=lambda pod: (
+                bool(pod.claim_holdup or not offers.resources.isdisjoint(pod.requests)) and key_of(pod)
+            ),
+            held_up=lambda pod: pod.is_live and bool(pod.claim_holdup),
             gated=lambda pod: pod.is_live and names.GATE in pod.gates,
             ungated=lambda pod: (
                 not (pod.node or pod.terminating or names.GATE in pod.gates)
@@ -259,7 +266,7 @@ class Snapshot(LedgerTables):
     def guards(self, pod: Pod) -> bool:
         """Any other pod is let through the gate."""
         is_ours = self.settings.enforced and pod.namespace not in self.settings.exempt
-        return is_ours and bool(self.offers.units_in(pod.requests))
+        return is_ours and bool(pod.claim_holdup or self.offers.units_in(pod.requests))
 
     def occupants(self, hold: Device) -> Collection[Device]:
         return self.devices.where("within", hold.id)
@@ -321,6 +328,8 @@ class Snapshot(LedgerTables):
         for uid in pins.keys() - pods.keys():
             if (pod := self.pods.get(uid)) and pod.is_live and not pod.node:
                 pods[uid] = pod
+        if self.offers.from_dra:
+            pods |= counted_once(pods.values(), pins, self.devices.where("node", name), self.offers)
         if with_their_pods:
             ending = {device.attachment_id for device in leaving}
             pods = {uid: pod for uid, pod in pods.items() if not (uid in pins and pins[uid].id in ending)}
@@ -354,8 +363,12 @@ class Snapshot(LedgerTables):
         self._stale_rooms.add(pod.node)
         if attachment := self.attachment_of(pod):
             self._note_record(attachment)
-        if self.offers.units_in(pod.requests):
+        if pod.claim_holdup or self.offers.units_in(pod.requests):
             self.changed.add(key_of(pod))
+        for claim in demand.claims_of(pod) if pod.device_asks else ():
+            self.claim_users.setdefault(claim, set()).add(pod.uid)
+            if len(self.claim_users[claim]) > 1:
+                self.shared_claims.add(claim)
 
     def _note_record(self, row: Record) -> None:
         self.parking.wake(row.id)

@@ -78,15 +78,17 @@ def shortcoming(attempt: Attempt, node: Node | None, *, all_gpus: bool = True) -
         # MIG and passthrough have names of their own, in the vendor's domain.
         vendor = blueprint.gpu_resource.partition("/")[0]
         named = [name for name in node.allocatable if name.startswith(f"{vendor}/")]
-        named += [gpu_class.resource_name] if gpu_class else []
+        named += [*node.stocks, *([gpu_class.offer.resource] if gpu_class else [])]
         return "" if any(node.allocatable.get(name) for name in named) else f"{node.name} advertises no GPU."
-    resource = gpu_class.resource_name
+    resource = gpu_class.offer.resource
     found = node.allocatable.get(resource, 0)
     expected = blueprint.size.gpus if resource == blueprint.gpu_resource else 1
     if found < expected:
         return f"{node.name} advertises {found} {resource}, and should have {expected}."
     if not matching.has_labels(node.labels, gpu_class.node_selector):
         return f"{node.name} doesn't match the node selector of {gpu_class}."
+    if gpu_class.dra and not gpu_class.offer.is_served_by(node):
+        return f"The devices of {node.name} don't have the attributes of {gpu_class}."
     return ""
 
 

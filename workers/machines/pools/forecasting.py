@@ -8,6 +8,7 @@ from uuid import UUID
 
 from clusters.objects import names
 from clusters.objects.facts import Node
+from clusters.objects.facts.devices import DeviceStock
 from clusters.objects.quantities import CPU, MEMORY, PODS
 from gpus import planner
 from gpus.allocation import quotas
@@ -37,6 +38,11 @@ def imagine(name: str, blueprint: Blueprint, offer: Offer, seen: dict[str, Any] 
     }
     if seen and seen["digest"] == blueprint.node_digest:
         labels, allocatable = labels | seen["labels"], seen["allocatable"]
+    allocatable = {offer.resource: size.gpus} | allocatable
+    stocks = {}
+    if offer.dra:
+        devices = {str(number): offer.dra.selection for number in range(allocatable[offer.resource])}
+        stocks[offer.resource] = DeviceStock(gpu_class=offer.name, devices=devices)
     # The slash keeps it from being mistaken for a real Node, the machine's own included.
     name = f"imagined/{name}"
     return Node(
@@ -44,7 +50,8 @@ def imagine(name: str, blueprint: Blueprint, offer: Offer, seen: dict[str, Any] 
         name=name,
         labels=labels | blueprint.labels | {HOSTNAME: name, MACHINE_LABEL: name},
         taints=tuple({"value": ""} | taint for taint in blueprint.taints),
-        allocatable={offer.resource: size.gpus} | allocatable,
+        allocatable=allocatable,
+        stocks=stocks,
         ready=True,
     )
 

@@ -16,7 +16,8 @@ def objection(size: Size, gpu_class: GPUClass | None) -> str:
     if gpu_class is None or (has := size.gpu_vendor.lower()) not in VENDORS:
         return ""
     # The resource's domain decides what a device plugin must advertise. The vendor is only a label.
-    words = [*gpu_class.resource_name.partition("/")[0].split("."), gpu_class.vendor.lower()]
+    domain = gpu_class.dra.get("driver") or gpu_class.resource_name.partition("/")[0]
+    words = [*domain.split("."), gpu_class.vendor.lower()]
     needs = next((word for word in words if word in VENDORS), has)
     return "" if needs == has else f"{size.name} has {has} GPUs, and {gpu_class} sells {needs} ones."
 
@@ -28,7 +29,9 @@ def doubts(blueprint: Blueprint, gpu_class: GPUClass | None) -> Iterator[str]:
     size = blueprint.size
     if not (_names(size.gpu_model, gpu_class.model) or _names(gpu_class.model, size.gpu_model)):
         yield f"{size.name} has the GPU {size.gpu_model}, which would be sold as {gpu_class} ({gpu_class.model})."
-    if gpu_class.resource_name != blueprint.gpu_resource:
+    if gpu_class.dra:
+        yield f"Its Nodes must run the DRA driver {gpu_class.dra['driver']}, in place of the usual device plugin."
+    elif gpu_class.resource_name != blueprint.gpu_resource:
         yield f"Its Nodes must advertise {gpu_class.resource_name}, which takes more than the usual device plugin."
     if unset := sorted(gpu_class.node_selector.items() - blueprint.labels.items()):
         labels = ", ".join(f"{key}={value}" for key, value in unset)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from clusters.objects.facts import Scheduling
+from clusters.objects.facts.devices import DeviceAsk
 from gpus.planner.placing import fit
 from gpus.planner.placing.binding import Binding
 from gpus.planner.placing.fit import Demand
@@ -69,6 +70,7 @@ def test_every_part_of_a_demand_tells_shapes_apart(gpu):
         "ends_at": datetime(2030, 1, 1, tzinfo=UTC),
         "fabric": ("fabric", "a"),
         "spot": True,
+        "device_asks": (DeviceAsk(resource="DeviceClass/gpu", count=1),),
         "apart": frozenset(["n1"]),
         "binding": Binding(None, ((b"kind", ""),), frozenset(), frozenset(), [], {}, []),
         "mounts": Mounts(at_limit=frozenset(["n1"])),

@@ -12,9 +12,9 @@ def barred(monkeypatch):
     """The pods that the policy last kept from the scheduler."""
     pods, build = [], enforcement.manifests
 
-    def noting(cluster, offers, namespaces, strays):
+    def noting(cluster, offers, namespaces, strays, dra):
         pods[:] = strays
-        return build(cluster, offers, namespaces, strays)
+        return build(cluster, offers, namespaces, strays, dra)
 
     monkeypatch.setattr(enforcement, "manifests", noting)
     return pods

@@ -1,0 +1,131 @@
+"""Keeping nodes and pods translated as the objects that they depend on change."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from clusters.objects import quantities
+from clusters.objects.facts import Facts, Node, Pod
+from clusters.objects.facts.devices import (
+    ClaimEntry,
+    DeviceClass,
+    DeviceTaintRule,
+    ResourceClaim,
+    ResourceSlice,
+)
+from gpus.domain.dra import demand, stock
+from gpus.domain.dra.catalogue import Catalogue, Guarded
+from gpus.domain.dra.stock import Published
+from gpus.domain.offers import Offers
+
+F = TypeVar("F", bound=Facts)
+
+
+class Translator:
+    """What comes out of it has GPUs of both sources as a node's `allocatable` and a pod's `requests`."""
+
+    def __init__(self, offers: Offers) -> None:
+        self.catalogue = Catalogue(offers, ())
+        # As they came out.
+        self.nodes: dict[str, Node] = {}
+        self._device_classes: dict[str, DeviceClass] = {}
+        self._rules: dict[str, DeviceTaintRule] = {}
+        self._slices: dict[str, dict[str, ResourceSlice]] = defaultdict(dict)
+        self._claims: dict[str, ResourceClaim] = {}
+        # As they came in, and by node or claim the UIDs of the pods that depend on it.
+        self._nodes: dict[str, Node] = {}
+        self._pods: dict[str, Pod] = {}
+        self._dependants: dict[str, set[str]] = defaultdict(set)
+        self._stale_nodes: set[str] = set()
+        self._stale_pods: set[str] = set()
+
+    @property
+    def guarded(self) -> Guarded:
+        """A driver stays guarded while it has devices, even if the DeviceClass that is sold has gone."""
+        missing = {each.driver for each in self.catalogue.offers.from_dra.values()} - self.catalogue.drivers
+        publishing = (
+            (each.driver for own in self._slices.values() for each in own.values()) if missing else ()
+        )
+        drivers = self.catalogue.drivers | missing.intersection(publishing)
+        return Guarded(tuple(sorted(drivers)), tuple(sorted(self.catalogue.behind_names)))
+
+    def published_on(self, node: str) -> list[Published]:
+        return list(stock.published(self._slices.get(node, {}).values(), self._rules.values()))
+
+    def translate(self, changes: Iterable[Facts]) -> Iterator[Facts]:
+        """The changes without DRA's own objects, and then every node and pod that those have affected."""
+        for seen in changes:
+            if not self._take(seen):
+                yield seen
+        while self._stale_nodes:
+            yield from self._node(self._stale_nodes.pop())
+        while self._stale_pods:
+            yield self._pod(self._pods[self._stale_pods.pop()])
+
+    def _take(self, seen: Facts) -> bool:
+        """Returns whether it is DRA's own, or has to wait for the other changes."""
+        match seen:
+            case Pod() if seen.resource_claims or any(map(_may_stand_for_devices, seen.requests)):
+                self._pods[seen.uid] = seen
+                self._stale_pods.add(seen.uid)
+                for key in filter(None, (seen.node, *(_key_of(seen, each) for each in seen.resource_claims))):
+                    self._dependants[key].add(seen.uid)
+            case Node() if seen.gone:
+                if (known := self._nodes.get(seen.name)) and known.uid == seen.uid:
+                    del self._nodes[seen.name]
+                    self.nodes.pop(seen.name, None)
+                return False
+            case Node():
+                self._nodes[seen.name] = seen
+                self._stale_nodes.add(seen.name)
+            case ResourceClaim():
+                # One that has gone still says what an ended pod had.
+                if not seen.gone or self._claims.get(seen.key, seen).uid == seen.uid:
+                    self._claims[seen.key] = seen
+                    self._stale_pods |= self._dependants.get(seen.key, set())
+            case ResourceSlice():
+                _keep_while_there(self._slices[seen.node], seen)
+                self._stale_nodes.add(seen.node)
+            case DeviceTaintRule():
+                _keep_while_there(self._rules, seen)
+                self._stale_nodes |= self._slices.keys()
+            case DeviceClass():
+                _keep_while_there(self._device_classes, seen)
+                self.catalogue = Catalogue(self.catalogue.offers, self._device_classes.values())
+                self._stale_nodes |= self._slices.keys()
+                self._stale_pods |= self._pods.keys()
+            case _:
+                return False
+        return True
+
+    def _node(self, name: str) -> Iterator[Node]:
+        if plain := self._nodes.get(name):
+            node = stock.with_devices(plain, self.published_on(name), self.catalogue)
+            if node != self.nodes.get(name):
+                self.nodes[name] = node
+                self._stale_pods |= self._dependants.get(name, set())
+                yield node
+
+    def _pod(self, pod: Pod) -> Pod:
+        def find(entry: ClaimEntry) -> ResourceClaim | None:
+            return self._claims.get(_key_of(pod, entry))
+
+        if not pod.node:
+            return demand.before_start(pod, find, self.catalogue, self.nodes.values)
+        known = {each.key for each in self.published_on(pod.node)} if pod.resource_claims else ()
+        return demand.on_node(pod, find, self.catalogue, self.nodes.get(pod.node), known)
+
+
+def _may_stand_for_devices(resource: str) -> bool:
+    return quantities.is_extended(resource) or resource.startswith("deviceclass.")
+
+
+def _key_of(pod: Pod, entry: ClaimEntry) -> str:
+    return entry.claim and f"{pod.namespace}/{entry.claim}"
+
+
+def _keep_while_there(by_uid: dict[str, F], seen: F) -> None:
+    if seen.gone:
+        by_uid.pop(seen.uid, None)
+    else:
+        by_uid[seen.uid] = seen
