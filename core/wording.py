@@ -1,9 +1,10 @@
 """Counts and lists as they stand in a sentence."""
 
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: int | Decimal, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 

@@ -13,6 +13,7 @@ from clusters.models import Namespace
 from controlplane.configuration import structures
 from core import documents, money
 from core.errors import Invalid
+from gpus.domain import cards
 
 Fields = dict[str, forms.Field]
 
@@ -64,6 +65,17 @@ class YAMLField(forms.CharField):
             shape = "a list, such as [a, b]" if isinstance(self.empty, list) else "a map, such as key: value"
             raise forms.ValidationError(f"This must be {shape}.")
         return parsed
+
+
+class PartOfCardField(forms.CharField):
+    def prepare_value(self, value: Any) -> Any:
+        return cards.written(value) if isinstance(value, Decimal) else value
+
+    def to_python(self, value: Any) -> Any:
+        try:
+            return cards.parse(super().to_python(value) or "")
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from None
 
 
 class NamespaceChoice(forms.ModelChoiceField):
@@ -134,6 +146,9 @@ def _form_field(source: Any) -> forms.Field:
         default = source.get_default()
         options = {"label": field.label, "help_text": field.help_text, "required": field.required}
         field = YAMLField(source.name, type(default)(), initial=default, **options)
+    elif source.name == "gpu_fraction":
+        said = f"{field.help_text} Such as 0.25 or 1/7. Empty is 1."
+        field = PartOfCardField(label=field.label, help_text=said, required=False, initial=field.initial)
     elif isinstance(source, models.DecimalField):
         field.widget = MoneyInput(field.widget.attrs)
     elif isinstance(source, models.DateTimeField):

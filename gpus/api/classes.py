@@ -1,3 +1,4 @@
+from decimal import Decimal
 from typing import Any
 
 from django.db.models import Prefetch
@@ -5,6 +6,8 @@ from drf_spectacular.utils import extend_schema_field, inline_serializer
 from rest_framework import serializers
 
 from clusters.validation import validate_dra, validate_quantity
+from core import money
+from gpus.domain import cards
 from gpus.domain.reasons import Condition
 from gpus.inventory import audiences, availability, classes, spot_terms
 from gpus.models import ClassStatus, GPUClass
@@ -27,6 +30,23 @@ class Quantity(serializers.CharField):
 
     def to_representation(self, value: str) -> Any:
         return value or None
+
+
+class PartOfCard(serializers.CharField):
+    """Takes a decimal or a fraction, and gives a decimal."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(required=False, allow_blank=True, **options)
+
+    def run_validation(self, data: Any = serializers.empty) -> Any:
+        text = super().run_validation(data)
+        try:
+            return cards.parse(text)
+        except ValueError as error:
+            raise serializers.ValidationError(str(error)) from None
+
+    def to_representation(self, value: Any) -> str:
+        return money.exact(Decimal(value))
 
 
 @extend_schema_field(
@@ -128,6 +148,10 @@ class Availabilities(serializers.ListSerializer[Any]):
 
 class GPUClassSerializer(RowSerializer):
     dra = Dra(help_text="In place of resource_name, for GPUs that come from a DRA driver.")
+    gpu_fraction = PartOfCard(
+        help_text="What part of a card one GPU of this class is, such as 0.25 or 1/7. It defaults to 1. "
+        "Fleet totals and quotas for all classes count cards."
+    )
     cpu_per_gpu = Quantity(help_text="What an idle hold sets aside, such as 8 or 500m.")
     memory_per_gpu = Quantity(help_text="What an idle hold sets aside, such as 64Gi.")
     max_cpu_per_gpu = Quantity(help_text="The most CPU that a workload may ask for with each GPU.")

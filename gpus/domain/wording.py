@@ -1,12 +1,14 @@
 """GPUs as they stand in a sentence."""
 
 from datetime import UTC, datetime
+from decimal import Decimal
 
 from core.wording import counted
+from gpus.domain import cards
 
 
-def gpus(count: int, gpu_class: object = "") -> str:
-    return counted(count, f"{gpu_class} GPU".lstrip())
+def gpus(count: cards.Cards | Decimal, gpu_class: object = "") -> str:
+    return counted(cards.shown(count), f"{gpu_class} GPU".lstrip())
 
 
 def moment(at: datetime) -> str:

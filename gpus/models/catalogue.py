@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from dataclasses import replace
 from decimal import Decimal
-from typing import TypeVar
+from fractions import Fraction
+from typing import Any, TypeVar
 from uuid import UUID
 
 from django.core.validators import MaxValueValidator, MinValueValidator
@@ -41,6 +42,11 @@ class GPUClassQuerySet(models.QuerySet["GPUClass"]):
         for users in ("devices", "worker_pools", "reservations", "vms"):
             hidden -= set(candidates.filter(**{f"{users}__tenant__in": tenant_ids}))
         return self.exclude(pk__in=hidden)
+
+    def fractions(self, by: str = "pk") -> dict[Any, Fraction]:
+        """Of the classes whose units are parts of cards."""
+        parts = self.exclude(gpu_fraction=1).order_by().values_list(by, "gpu_fraction")
+        return {key: cards.fraction_of(stored) for key, stored in parts}
 
     def narrow(self, rows: models.QuerySet[Row], tenant_ids: Collection[UUID]) -> models.QuerySet[Row]:
         """Those of the quotas or prices that name no class hidden from these tenants."""
@@ -186,6 +192,10 @@ class GPUClass(Identified):
         return self.name
 
     @property
+    def fraction(self) -> Fraction:
+        return cards.fraction_of(self.gpu_fraction)
+
+    @property
     def offer(self) -> Offer:
         """The class as plain data, for the pure rules."""
         dra = DraSource(**self.dra) if self.dra else None
@@ -194,7 +204,7 @@ class GPUClass(Identified):
             name=self.name,
             resource=dra.resource if dra else self.resource_name,
             dra=dra,
-            fraction=cards.fraction_of(self.gpu_fraction),
+            fraction=self.fraction,
             mode=self.mode,
             node_selector=self.node_selector,
             tolerations=tuple(self.tolerations),

@@ -44,6 +44,19 @@ def test_values_stay_what_was_typed(apply, example):
     assert set(Event.objects.filter(kind="tenant").values_list("actor", flat=True)) == {"command line"}
 
 
+@pytest.mark.parametrize("typed", ["1/7", "0.14285714285714285"])
+def test_a_part_of_a_card_is_applied_once_and_cleared_to_1(apply, export, typed):
+    offer = "name: mig, vendor: nvidia, model: A100, mode: container, resource_name: nvidia.com/mig-1g.5gb"
+    text = f"gpu-classes: [{{{offer}, gpu_fraction: {typed}}}]"
+
+    assert 'gpu_fraction: "0.142857"' in apply(text)
+    for again in (text, export()):
+        assert apply(again).startswith("Nothing to change.")
+    assert not Event.objects.filter(reason="Updated").exists()
+    assert "gpu_fraction: A part of a card must be" in rejection(apply, text.replace(typed, "7"))[0]
+    assert 'gpu_fraction: "0.142857" -> "1.00"' in apply(text.replace(typed, ""))
+
+
 def test_a_providers_options_get_the_types_that_it_declares(apply, export, east):
     CloudCredentialFactory(name="aws", provider="ec2")
     pool = "name: burst, cluster: east, credential: aws, region: us-east-1, instance_type: g6.xlarge, image: ami-1"
