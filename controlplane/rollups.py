@@ -17,8 +17,9 @@ from controlplane import earmarks
 from controlplane.models import Rollup
 from gpus.allocation import quotas
 from gpus.billing import closing, earnings, summaries
+from gpus.domain import cards
 from gpus.domain.phases import UsageKind
-from gpus.models import Earning, Quota, UsageRecord
+from gpus.models import Earning, GPUClass, Quota, UsageRecord
 from tenants.models import Tenant
 
 DAYS = 30
@@ -63,7 +64,7 @@ class Excess(Struct):
     quota_id: UUID
     tenant: str
     gpu_class: str
-    used: int
+    used: Decimal
     limit: int
 
 
@@ -73,7 +74,8 @@ class OverQuota(Struct):
 
 
 class Earmarked(Struct):
-    gpus: int = 0
+    # In cards.
+    gpus: Decimal = Decimal(0)
 
 
 class MonthToClose(Struct):
@@ -89,7 +91,7 @@ def read(kind: type[S]) -> S:
 def refresh(now: datetime | None = None) -> None:
     now = now or timezone.now()
     _store(_over_quota(), now)
-    _store(Earmarked(earmarks.by_class().total()), now)
+    _store(_earmarked(), now)
     month = closing.due(now)
     _store(MonthToClose(str(month), closing.unpriced_classes(month)) if month else MonthToClose(), now)
     _refresh_usage(now)
@@ -128,11 +130,24 @@ def add_days(
     return days
 
 
+def _earmarked() -> Earmarked:
+    units = Counter[str]()
+    for (_, gpu_class), count in earmarks.by_class().items():
+        units[gpu_class] += count
+    return Earmarked(cards.as_stored(cards.total(units, GPUClass.objects.fractions("name"))))
+
+
 def _over_quota() -> OverQuota:
     standings = quotas.standings(list(Quota.objects.select_related("tenant", "gpu_class")))
     over = sorted((s for s in standings if s.is_over), key=lambda s: s.quota.limit - s.used)
     worst = [
-        Excess(s.quota.pk, s.quota.tenant.name, str(s.quota.gpu_class or ""), s.used, s.quota.limit)
+        Excess(
+            s.quota.pk,
+            s.quota.tenant.name,
+            str(s.quota.gpu_class or ""),
+            cards.as_stored(s.used),
+            s.quota.limit,
+        )
         for s in over[:WORST_QUOTAS]
     ]
     return OverQuota(worst, len(over))

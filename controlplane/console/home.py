@@ -1,6 +1,7 @@
 """The home page. It reads only small tables and rollups, so it is as quick for a large fleet as a small one."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import groupby
 from typing import Any
 
@@ -14,6 +15,7 @@ from controlplane.console.page import PageSite
 from controlplane.console.viewer import Viewer
 from controlplane.console.widgets import url, url_of
 from core.wording import counted
+from gpus.domain import cards
 from gpus.domain.phases import Phase, WorkloadPhase
 from gpus.inventory import waiting
 from gpus.models import (
@@ -91,29 +93,35 @@ def _classes(statuses: list[ClassStatus]) -> list[dict[str, Any]]:
 
 
 def _figures(statuses: list[ClassStatus]) -> list[Figure]:
-    tally = widgets.add_up(map(vars, statuses))
+    """They add up all classes, so they count cards."""
+    parts = [(status, status.gpu_class.fraction) for status in statuses]
+    tally = widgets.add_up_cards((vars(status), part) for status, part in parts)
+    said = {state: _figure(amount) for state, amount in tally.items()}
     sold, total = tally["in_use"] + tally["held_idle"], tally["allocatable"]
-    unhealthy = f", and {tally['unhealthy']:,} more unhealthy" if tally["unhealthy"] else ""
+    unhealthy = f", and {said['unhealthy']} more unhealthy" if tally["unhealthy"] else ""
     # The rollup lags, and may still count GPUs that are no longer unavailable.
-    earmarked = min(rollups.read(rollups.Earmarked).gpus, tally["unavailable"])
-    kept = f" ({earmarked:,} earmarked)" if earmarked else ""
-    largest = max(status.max_free_per_node for status in statuses)
+    earmarked = min(Fraction(rollups.read(rollups.Earmarked).gpus), tally["unavailable"])
+    kept = f" ({_figure(earmarked)} earmarked)" if earmarked else ""
+    largest = max(status.max_free_per_node * part for status, part in parts)
     figures = [
-        ("GPUs", f"{total:,}", f"{tally['unavailable']:,} unavailable{kept}{unhealthy}", url(GPUClass)),
+        ("GPUs", said["allocatable"], f"{said['unavailable']} unavailable{kept}{unhealthy}", url(GPUClass)),
         (
             "Sold",
-            f"{sold / total:.0%}" if total else "0%",
-            f"{tally['in_use']:,} in use, {tally['held_idle']:,} held idle",
+            f"{float(sold / total):.0%}" if total else "0%",
+            f"{said['in_use']} in use, {said['held_idle']} held idle",
             url(GPUDevice),
         ),
-        ("Free", f"{tally['free']:,}", f"at most {largest} on one node", url(GPUClass)),
+        ("Free", said["free"], f"at most {_figure(largest)} on one node", url(GPUClass)),
     ]
     if tally["spot"] or any(status.gpu_class.spot_price_per_gpu_hour is not None for status in statuses):
-        remark = (
-            f"{tally['lent']:,} lent, room for {sum(status.spot_startable for status in statuses):,} more"
-        )
-        figures.append(("Spot", f"{tally['spot']:,}", remark, url(GPUDevice, type="spot")))
+        room = sum(status.spot_startable * part for status, part in parts)
+        remark = f"{said['lent']} lent, room for {_figure(room)} more"
+        figures.append(("Spot", said["spot"], remark, url(GPUDevice, type="spot")))
     return figures
+
+
+def _figure(amount: cards.Cards) -> str:
+    return f"{cards.shown(amount):,}"
 
 
 def _waiting() -> Figure:

@@ -1,6 +1,5 @@
 """The small pieces that pages are made of. Whatever is passed in is escaped."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -18,6 +17,8 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
 from core.money import exact, worded
+from gpus.domain import cards
+from gpus.domain.cards import Cards
 
 # The parts of a class's GPUs. Once a tally is `drawn`, they don't overlap.
 STATES = {
@@ -30,6 +31,7 @@ STATES = {
     "unavailable": "Unavailable",
     "unhealthy": "Unhealthy",
 }
+_TALLIED = ("allocatable", *STATES)
 TONES = {
     "good": ("Healthy", "Ready", "Running", "Attached", "Active", "Offered", "Enforce", "Ok"),
     "info": ("Bound", "Booked", "Starting", "Provisioning", "Initializing", "Scaling", "Open"),
@@ -162,39 +164,54 @@ def price(amount: Decimal | None, currency: str = "") -> str:
     return "unpriced" if amount is None else f"{exact(amount, ',')} {currency or settings.GPUPLANE_CURRENCY}"
 
 
-def drawn(tally: Mapping[str, int]) -> Counter[str]:
+def drawn(tally: Mapping[str, Cards]) -> dict[str, Cards]:
     """A tally counts as if there were no spot work. Here that is taken out of the parts that it runs on."""
-    parts = Counter({state: tally.get(state, 0) for state in STATES})
+    parts = {state: tally.get(state, 0) for state in STATES}
     parts["lent"] = min(parts["lent"], parts["held_idle"])
     on_free = min(parts["spot"] - tally.get("lent", 0), parts["free"])
     on_the_rest = min(parts["spot"] - tally.get("lent", 0) - on_free, parts["unavailable"])
     parts["spot"] = on_free + on_the_rest
-    parts.subtract({"held_idle": parts["lent"], "free": on_free, "unavailable": on_the_rest})
+    parts["held_idle"] -= parts["lent"]
+    parts["free"] -= on_free
+    parts["unavailable"] -= on_the_rest
     return parts
 
 
-def capacity(tally: Mapping[str, int]) -> SafeString:
+def capacity(tally: Mapping[str, Cards]) -> SafeString:
     tally = drawn(tally)
     parts = [(state, tally[state], label) for state, label in STATES.items() if tally.get(state)]
-    said = ", ".join(f"{count} {label.lower()}" for _, count, label in parts) or "No GPUs"
-    pieces = format_html_join("", '<span class="{0}" style="flex-grow:{1}"><b>{1}</b></span>', parts)
+    said = ", ".join(f"{cards.shown(count)} {label.lower()}" for _, count, label in parts) or "No GPUs"
+    # Pieces that grow by less than 1 in all would not fill the bar.
+    unit = min([1, *(count for _, count, _ in parts if count > 0)])
+    pieces = format_html_join(
+        "",
+        '<span class="{}" style="flex-grow:{}"><b>{}</b></span>',
+        ((state, cards.shown(Fraction(count, unit)), cards.shown(count)) for state, count, _ in parts),
+    )
     return format_html(
         '<div class="capacity" role="img" aria-label="{0}" title="{0}">{1}</div>', said, pieces
     )
 
 
 def add_up(tallies: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    """In units, so only for the tallies of one class."""
     listed = list(tallies)
-    return {state: sum(tally.get(state, 0) for tally in listed) for state in ("allocatable", *STATES)}
+    return {state: sum(tally.get(state, 0) for tally in listed) for state in _TALLIED}
 
 
-def meter(used: int, limit: int) -> SafeString:
+def add_up_cards(tallies: Iterable[tuple[Mapping[str, int], Cards]]) -> dict[str, Cards]:
+    """For tallies of several classes, each with its class's part of a card."""
+    listed = list(tallies)
+    return {state: sum(tally.get(state, 0) * part for tally, part in listed) for state in _TALLIED}
+
+
+def meter(used: Cards, limit: int) -> SafeString:
     tone = "bad" if used > limit else "warn" if used == limit else ""
     return format_html(
         '<span class="meter {}"><span><i style="width:{}%"></i></span>{} of {}</span> {}',
         tone,
         min(100, round(100 * used / limit)) if limit else 100 * bool(used),
-        used,
+        cards.shown(used),
         limit,
         badge("Over quota") if used > limit else "",
     )

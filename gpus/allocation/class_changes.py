@@ -56,7 +56,8 @@ def is_out_of_reach(tenant_id: UUID, counts: Mapping[Offer, int]) -> bool:
     """Whether the tenant could not have these GPUs even if it used none."""
     lineage = family.lineage(tenant_id)
     limits = [(quota.gpu_class_id, quota.limit) for quota in quotas.applying_to(lineage)]
-    return any(
+    in_cards = sum(count * offer.fraction for offer, count in counts.items())
+    return any(class_id is None and limit < in_cards for class_id, limit in limits) or any(
         not entitlement.is_entitled(lineage, offer)
         or any(class_id == offer.id and limit < count for class_id, limit in limits)
         for offer, count in counts.items()

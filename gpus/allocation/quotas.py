@@ -1,9 +1,10 @@
 """Setting and checking quotas. Use is derived from rows, never kept as a counter."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from fractions import Fraction
 from itertools import pairwise
 from typing import Any
 from uuid import UUID
@@ -16,7 +17,8 @@ from django.utils import timezone
 from core.compiled_queries import compiled
 from core.errors import Conflict
 from gpus.allocation.quota_lines import lines_of
-from gpus.domain import quota_arithmetic
+from gpus.domain import cards, quota_arithmetic
+from gpus.domain.cards import Cards
 from gpus.domain.ledger_rows import Device
 from gpus.domain.quota_arithmetic import Line, Used
 from gpus.domain.reasons import Reason
@@ -30,19 +32,29 @@ from tenants.models import Tenant
 
 @dataclass(frozen=True)
 class Standing:
+    """In units of the quota's class, or in cards if it is for all. Only parts of cards make a `Fraction`."""
+
     quota: Quota
-    used: int
+    used: Cards
     # How many more it will be at the most, as bookings start.
-    booked: int = 0
+    booked: Cards = 0
+    # By class, what one unit counts as in this quota, where that isn't 1.
+    fractions: Mapping[UUID, Fraction] = field(default_factory=dict, compare=False)
 
     @property
-    def remaining(self) -> int:
+    def remaining(self) -> Cards:
         """For what has no firm end."""
         return max(0, self.quota.limit - self.used - self.booked)
 
     @property
     def is_over(self) -> bool:
         return self.used > self.quota.limit
+
+    def caps(self, class_id: UUID) -> bool:
+        return self.quota.gpu_class_id in (None, class_id)
+
+    def weight_of(self, class_id: UUID) -> Cards:
+        return self.fractions.get(class_id, 1)
 
 
 @transaction.atomic
@@ -81,15 +93,17 @@ def used_by(tenant_ids: Collection[UUID]) -> Used:
 
 
 def standings(quotas: Collection[Quota], used: Used | None = None) -> list[Standing]:
-    """In four queries, for any number of quotas. A caller that has what every tenant uses gets no `booked`."""
-    subtrees = _subtrees(quotas)
+    """In five queries, for any number of quotas. A caller that has what every tenant uses gets no `booked`."""
+    subtrees, fractions = _subtrees(quotas), _fractions(quotas)
     if used is not None:
-        return _standings(quotas, subtrees, used)
+        return _standings(quotas, subtrees, fractions, used)
     lines = lines_of(set().union(*subtrees.values()))
     instants = quota_arithmetic.rises(lines, timezone.now())
-    over_time = (_standings(quotas, subtrees, quota_arithmetic.used_at(lines, at)) for at in instants)
+    over_time = (
+        _standings(quotas, subtrees, fractions, quota_arithmetic.used_at(lines, at)) for at in instants
+    )
     return [
-        Standing(now.quota, now.used, max(each.used for each in (now, *later)) - now.used)
+        replace(now, booked=max(each.used for each in (now, *later)) - now.used)
         for now, *later in zip(*over_time, strict=True)
     ]
 
@@ -110,8 +124,10 @@ def circumstances(tenant_ids: Collection[UUID]) -> dict[UUID, Hashable]:
         limits[budget.tenant_id].add((budget.pk, budget.amount, budget.action, budget.is_spent))
     if set_for_them := list(Quota.objects.filter(tenant__in=rights)):
         for standing in standings(set_for_them):
-            quota = standing.quota
-            limits[quota.tenant_id].add((quota.gpu_class_id, quota.limit, standing.used, standing.booked))
+            quota, fractions = standing.quota, frozenset(standing.fractions.items())
+            limits[quota.tenant_id].add(
+                (quota.gpu_class_id, quota.limit, standing.used, standing.booked, fractions)
+            )
 
     def of(tenant_id: UUID) -> Hashable:
         own = rights.get(tenant_id)
@@ -121,8 +137,8 @@ def circumstances(tenant_ids: Collection[UUID]) -> dict[UUID, Hashable]:
 
 
 def headroom(found: Iterable[Standing], class_id: UUID) -> int | None:
-    """How many more GPUs of the class these quotas allow. None means that none of them caps it."""
-    return min((s.remaining for s in found if s.quota.gpu_class_id in (None, class_id)), default=None)
+    """How many more units of the class these quotas allow. None means that none of them caps it."""
+    return min((s.remaining // s.weight_of(class_id) for s in found if s.caps(class_id)), default=None)
 
 
 def headroom_for(devices: Iterable[Device], class_ids: Collection[UUID]) -> Headroom:
@@ -130,13 +146,16 @@ def headroom_for(devices: Iterable[Device], class_ids: Collection[UUID]) -> Head
     tenant_ids = {device.tenant_id for device in devices if device.provisional}
     applying = {tenant_id: applying_to(family.lineage(tenant_id)) for tenant_id in tenant_ids}
     everyones = {quota for own in applying.values() for quota in own}
+    found = {each.quota: each for each in (standings(everyones) if everyones else ())}
     return Headroom(
         {
-            (tenant_id, class_id): [quota.pk for quota in own if quota.gpu_class_id in (None, class_id)]
+            (tenant_id, class_id): {
+                q.pk: found[q].weight_of(class_id) for q in own if found[q].caps(class_id)
+            }
             for tenant_id, own in applying.items()
             for class_id in class_ids
         },
-        Counter({each.quota.pk: each.remaining for each in (standings(everyones) if everyones else ())}),
+        {quota.pk: each.remaining for quota, each in found.items()},
     )
 
 
@@ -153,6 +172,8 @@ def check(lineage: list[Tenant], changes: list[Line]) -> None:
     for at in sorted({*quota_arithmetic.rises([*caps.lines, *changes], now), *ends}):
         if passed := caps.passed(changes, at):
             quota, used, wanted = passed
+            asked = _classes_asked_for(quota, changes)
+            of_classes = f" of {', '.join(map(str, asked))}" if asked else ""
             whose = f"The quota of {lineage[0] if quota.tenant_id == lineage[0].pk else 'a parent tenant'}"
             # When a sibling's booking starts is none of the tenant's business.
             later = (
@@ -163,8 +184,9 @@ def check(lineage: list[Tenant], changes: list[Line]) -> None:
             raise Conflict(
                 Reason.QUOTA_EXCEEDED.code,
                 f"{whose} for {quota.gpu_class or 'all classes'} is {gpus(quota.limit)}: "
-                f"{used} used{later * (at > now)}, and "
-                f"{wanted - used} more{_of_classes(quota, changes)} asked for. Release some, or ask for more.",
+                f"{cards.shown(used)} used{later * (at > now)}, and "
+                f"{cards.shown(wanted - used)} more{of_classes} asked for. "
+                f"{_about_parts(asked, used)}Release some, or ask for more.",
             )
 
 
@@ -185,6 +207,7 @@ def openings(lineage: list[Tenant], wanted: Line) -> list[Window]:
 class _Caps:
     quotas: list[Quota]
     subtrees: dict[UUID, set[UUID]]
+    fractions: dict[UUID, Fraction]
     # Read once: a pass may end a device at any moment, and that must not look like room we made.
     lines: list[Line]
 
@@ -193,12 +216,12 @@ class _Caps:
         if not (quotas := applying_to(lineage)):
             return None
         subtrees = _subtrees(quotas)
-        return cls(quotas, subtrees, lines_of(set().union(*subtrees.values())))
+        return cls(quotas, subtrees, _fractions(quotas), lines_of(set().union(*subtrees.values())))
 
-    def passed(self, changes: list[Line], at: datetime) -> tuple[Quota, int, int] | None:
+    def passed(self, changes: list[Line], at: datetime) -> tuple[Quota, Cards, Cards] | None:
         """A quota that the changes grow past at that instant, with its use before and after."""
         before, after = (
-            _standings(self.quotas, self.subtrees, quota_arithmetic.used_at(each, at))
+            _standings(self.quotas, self.subtrees, self.fractions, quota_arithmetic.used_at(each, at))
             for each in (self.lines, [*self.lines, *changes])
         )
         grown = ((old, new) for old, new in zip(before, after, strict=True) if new.used > old.used)
@@ -215,12 +238,34 @@ def _subtrees(quotas: Iterable[Quota]) -> dict[UUID, set[UUID]]:
     return {quota.tenant_id: family.subtree([quota.tenant_id], children) for quota in quotas}
 
 
-def _standings(quotas: Iterable[Quota], subtrees: dict[UUID, set[UUID]], used: Used) -> list[Standing]:
-    return [Standing(q, quota_arithmetic.total(used, subtrees[q.tenant_id], q.gpu_class_id)) for q in quotas]
+def _fractions(quotas: Iterable[Quota]) -> dict[UUID, Fraction]:
+    """Admission waits for this query, so it runs only if a quota counts cards."""
+    return GPUClass.objects.fractions() if any(quota.gpu_class_id is None for quota in quotas) else {}
 
 
-def _of_classes(quota: Quota, changes: list[Line]) -> str:
+def _standings(
+    quotas: Iterable[Quota], subtrees: dict[UUID, set[UUID]], fractions: dict[UUID, Fraction], used: Used
+) -> list[Standing]:
+    return [
+        Standing(
+            quota,
+            quota_arithmetic.total(used, subtrees[quota.tenant_id], quota.gpu_class_id, fractions),
+            fractions={} if quota.gpu_class_id else fractions,
+        )
+        for quota in quotas
+    ]
+
+
+def _classes_asked_for(quota: Quota, changes: list[Line]) -> list[GPUClass]:
+    """Empty for the quota of one class, whose refusal names it already."""
     if quota.gpu_class_id:
-        return ""
-    classes = GPUClass.objects.filter(pk__in=[line.gpu_class_id for line in changes if line.gpus > 0])
-    return f" of {', '.join(map(str, classes))}"
+        return []
+    return list(GPUClass.objects.filter(pk__in=[line.gpu_class_id for line in changes if line.gpus > 0]))
+
+
+def _about_parts(asked: list[GPUClass], used: Cards) -> str:
+    """It names no class that is only in use: that may be a sibling's, and hidden from this tenant."""
+    parts = [f"{gpus(1, c)} is {cards.written(c.gpu_fraction)} of a card" for c in asked if c.fraction != 1]
+    if parts:
+        return f"It counts cards, and {' and '.join(parts)}. "
+    return "It counts cards, and some GPUs in use are parts of one. " if used % 1 else ""

@@ -1,6 +1,6 @@
 """Carrying out a termination once its grace is over, and saying beforehand what that will do."""
 
-from collections import Counter
+from collections import defaultdict
 from datetime import timedelta
 from typing import NamedTuple
 from uuid import UUID
@@ -12,8 +12,10 @@ from core.jobs import Clock
 from core.leases import Lease
 from gpus.allocation import holdings, recall
 from gpus.allocation.holdings import Holdings
+from gpus.domain.cards import Cards
 from gpus.domain.phases import Phase
 from gpus.domain.wording import gpus
+from gpus.models import GPUClass
 from tenants import events, family
 from tenants.models import Tenant, Termination
 from tenants.models.tenants import TerminationPhase
@@ -99,12 +101,15 @@ def _awaited(members: set[UUID]) -> str:
     """The tenant reads this, so it names no node."""
     clusters = Cluster.objects.in_bulk()
     failing = set(PassState.objects.exclude(error="").values_list("cluster", flat=True))
-    counts: Counter[str] = Counter()
+    fractions = GPUClass.objects.fractions()
+    counts: dict[str, Cards] = defaultdict(int)
     for place, own in holdings.of(members).items():
         cluster = clusters[place.cluster_id]
         if own.has_gpus:
             cause = _cause(own, cluster, is_failing=cluster.pk in failing)
-            counts[f"in {cluster}, {cause}"] += sum(each.count for each in own.devices if not each.within_id)
+            counts[f"in {cluster}, {cause}"] += sum(
+                each.count * fractions.get(each.gpu_class_id, 1) for each in own.devices if not each.within_id
+            )
     parts = [
         f"{gpus(count) if count else 'a reservation'} {where}" for where, count in sorted(counts.items())
     ]

@@ -1,23 +1,29 @@
+import math
 from typing import Any
 
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from gpus.allocation import quotas
+from gpus.domain import cards
 from gpus.models import GPUClass, Quota
-from tenants.api.serializers import RowSerializer
+from tenants.api.serializers import Money, RowSerializer
 from tenants.api.views import Managed
 
 
 class QuotaSerializer(RowSerializer):
-    used = serializers.SerializerMethodField(help_text="By the tenant and all its children.")
-    booked = serializers.SerializerMethodField(
-        help_text="How many more it will be at the most, as bookings start."
+    used = serializers.SerializerMethodField(help_text="By the tenant and all its children. Rounded up.")
+    used_exactly = serializers.SerializerMethodField(
+        help_text="To six places. A quota for all classes counts cards, and a GPU may be a part of one."
     )
-    remaining = serializers.SerializerMethodField(help_text="For what has no firm end.")
+    booked = serializers.SerializerMethodField(
+        help_text="How many more it will be at the most, as bookings start. Rounded up."
+    )
+    remaining = serializers.SerializerMethodField(help_text="For what has no firm end. Rounded down.")
 
     class Meta:
         model = Quota
-        fields = ["id", "tenant", "gpu_class", "limit", "used", "booked", "remaining"]
+        fields = ["id", "tenant", "gpu_class", "limit", "used", "used_exactly", "booked", "remaining"]
 
     def create(self, values: dict[str, Any]) -> Quota:
         values.setdefault("gpu_class", None)
@@ -27,13 +33,17 @@ class QuotaSerializer(RowSerializer):
         return quotas.update_quota(quota, values, actor=self.caller.actor)
 
     def get_used(self, quota: Quota) -> int:
-        return self._standing(quota).used
+        return math.ceil(self._standing(quota).used)
+
+    @extend_schema_field(Money(None, cards.PLACES))
+    def get_used_exactly(self, quota: Quota) -> str:
+        return Money().to_representation(cards.as_stored(self._standing(quota).used))
 
     def get_booked(self, quota: Quota) -> int:
-        return self._standing(quota).booked
+        return math.ceil(self._standing(quota).booked)
 
     def get_remaining(self, quota: Quota) -> int:
-        return self._standing(quota).remaining
+        return math.floor(self._standing(quota).remaining)
 
     def _standing(self, quota: Quota) -> quotas.Standing:
         """Worked out once for the whole list."""
@@ -45,7 +55,7 @@ class QuotaSerializer(RowSerializer):
 
 
 class Quotas(Managed):
-    """Caps on a tenant's GPUs, in one class or in all. Lowering one evicts nothing."""
+    """Caps on a tenant's GPUs, in one class or, counted in cards, in all. Lowering one evicts nothing."""
 
     queryset = Quota.objects.select_related("tenant", "gpu_class")
     serializer_class = QuotaSerializer

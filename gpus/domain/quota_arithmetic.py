@@ -1,11 +1,13 @@
 """The arithmetic of quotas."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
+from fractions import Fraction
 from typing import Literal, NamedTuple
 from uuid import UUID
 
+from gpus.domain import cards
 from gpus.domain.keys import namespace_in
 from gpus.domain.timelines import ALWAYS, NEVER
 
@@ -69,7 +71,13 @@ def rises(lines: Collection[Line], now: datetime) -> list[datetime]:
     return sorted({now, *(line.begins_at for line in lines if line.begins_at > now)})
 
 
-def total(used: Used, tenant_ids: Iterable[UUID], class_id: UUID | None = None) -> int:
-    """What these tenants use together: of one class, or of all."""
-    members = (used[tenant_id] for tenant_id in tenant_ids)
-    return sum(by_class[class_id] if class_id else by_class.total() for by_class in members)
+def total(
+    used: Used, tenant_ids: Iterable[UUID], class_id: UUID | None, fractions: Mapping[UUID, Fraction]
+) -> cards.Cards:
+    """What these tenants use together: the units of one class, or the cards of all."""
+    if class_id:
+        return sum(used[tenant_id][class_id] for tenant_id in tenant_ids)
+    together = Counter[UUID]()
+    for tenant_id in tenant_ids:
+        together.update(used[tenant_id])
+    return cards.total(together, fractions)

@@ -260,10 +260,12 @@ class Clusters(Page[Cluster]):
     verbs = (Enrol, Reconcile, Check, SwitchMode, EditCluster, Renew, Remove)
 
     def prepare(self, request: HttpRequest, rows: list[Any]) -> None:
-        statuses = list(ClassStatus.objects.filter(cluster__in=rows))
+        statuses = list(ClassStatus.objects.filter(cluster__in=rows).select_related("gpu_class"))
         counts = dict(Node.objects.filter(cluster__in=rows).values_list("cluster").annotate(Count("pk")))
         for cluster in rows:
-            cluster.tally = widgets.add_up(vars(s) for s in statuses if s.cluster_id == cluster.pk)
+            cluster.tally = widgets.add_up_cards(
+                (vars(s), s.gpu_class.fraction) for s in statuses if s.cluster_id == cluster.pk
+            )
             cluster.node_count = counts.get(cluster.pk, 0)
 
     def status(self, row: Cluster) -> str:

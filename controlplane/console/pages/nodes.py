@@ -1,3 +1,4 @@
+from fractions import Fraction
 from typing import Any
 
 from django import forms
@@ -19,15 +20,20 @@ from controlplane.console.widgets import Panel, Table, badge, remark
 from core.wording import counted
 from gpus.allocation import extensions
 from gpus.domain import node_health
+from gpus.domain.cards import Cards
 from gpus.domain.wording import gpus
 from gpus.inventory import drains, health, maintenance
-from gpus.models import GPUDevice, Incident, Node, Reservation
+from gpus.models import GPUClass, GPUDevice, Incident, Node, Reservation
 
 
 def _bookings_to_move(bookings: list[Reservation]) -> list[Panel]:
     said = widgets.footnote("Each takes another node, within its fabric. One that finds none is at risk.")
     table = sharing_panels.reservations_table(bookings)
     return [Panel("Bookings to move", table, footer=said)] if bookings else []
+
+
+def _cards_of(node: Node, fractions: dict[str, Fraction]) -> dict[str, Cards]:
+    return widgets.add_up_cards((tally, fractions.get(name, 1)) for name, tally in node.gpus.items())
 
 
 class Cordon(Action[Node]):
@@ -39,7 +45,7 @@ class Cordon(Action[Node]):
 
     def effect(self) -> list[Any]:
         kept = maintenance.devices_on(self.row).filter(within=None).count()
-        free = widgets.add_up(self.row.gpus.values())["free"]
+        free = _cards_of(self.row, GPUClass.objects.fractions("name"))["free"]
         return [
             f"Nothing new is placed on it, which takes {gpus(free, 'free')} off sale. "
             f"It keeps its {counted(kept, 'device')}, and workloads go on.",
@@ -189,7 +195,7 @@ class Nodes(Page[Node]):
         status_column(status_of),
         CLUSTER,
         Column("Classes", lambda node: ", ".join(sorted(node.gpus))),
-        Column("Capacity", lambda node: widgets.capacity(widgets.add_up(node.gpus.values()))),
+        Column("Capacity", lambda node: widgets.capacity(node.tally)),
     )
     details = (
         Column("Fabric", fleet_map.fabric_of, optional=True),
@@ -199,6 +205,11 @@ class Nodes(Page[Node]):
     filters = (BY_CLUSTER, by_case("status", fleet_map.CASES))
     search_fields = ("name",)
     verbs = (Cordon, Uncordon, Drain, Quarantine, Restore)
+
+    def prepare(self, request: HttpRequest, rows: list[Any]) -> None:
+        fractions = GPUClass.objects.fractions("name")
+        for node in rows:
+            node.tally = _cards_of(node, fractions)
 
     def status(self, row: Node) -> str:
         return status_of(row)

@@ -15,6 +15,7 @@ from controlplane.console.page import Page
 from controlplane.console.viewer import Viewer
 from controlplane.console.widgets import Panel, Table
 from gpus.allocation import quotas
+from gpus.domain import cards
 from gpus.domain.wording import gpus
 from gpus.models import GPUDevice, Quota
 from tenants.models import Tenant
@@ -40,7 +41,7 @@ class EditQuota(Edit[Quota]):
 
     def effect(self) -> list[str]:
         (standing,) = quotas.standings([self.row])
-        booked = f", and has booked up to {standing.booked} more" if standing.booked else ""
+        booked = f", and has booked up to {cards.shown(standing.booked)} more" if standing.booked else ""
         return [
             f"The tenant has {gpus(standing.used)} now{booked}. A lower limit evicts nothing: it only stops growth."
         ]
@@ -68,8 +69,8 @@ def quotas_of_parents(page: Page[Any], request: HttpRequest, tenants: Iterable[T
             page.display(request, s.quota) if Viewer.of(request).sees_fleet else "A parent's",
             page.display(request, s.quota.gpu_class or "All classes"),
             widgets.meter(s.used, s.quota.limit),
-            s.booked,
-            s.remaining,
+            cards.shown(s.booked),
+            cards.shown(s.remaining),
         ]
         for s in (quotas.standings(list(inherited.values())) if inherited else ())
     ]
@@ -80,7 +81,7 @@ def quotas_of_parents(page: Page[Any], request: HttpRequest, tenants: Iterable[T
 class Quotas(Page[Quota]):
     icon = "gauge"
     about = (
-        "Caps on a tenant's GPUs, in one class or in all. No quota means no cap. "
+        "Caps on a tenant's GPUs, in one class or, counted in cards, in all. No quota means no cap. "
         "Booked is how many more it will have at the most, as its reservations start."
     )
     tenant_field = "tenant"
@@ -91,8 +92,8 @@ class Quotas(Page[Quota]):
         TENANT,
         Column("Class", lambda quota: quota.gpu_class or "All classes", "gpu_class__name", key="class"),
         Column("Used", lambda quota: widgets.meter(quota.standing.used, quota.limit), "limit"),
-        Column("Booked", "standing.booked"),
-        Column("Remaining", "standing.remaining"),
+        Column("Booked", lambda quota: cards.shown(quota.standing.booked)),
+        Column("Remaining", lambda quota: cards.shown(quota.standing.remaining)),
     )
     filters = (BY_TENANT, BY_CLASS, by("standing", _standing, ["Over", "Within"]))
     search_fields = ("tenant__name", "class_as_shown")

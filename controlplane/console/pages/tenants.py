@@ -30,11 +30,12 @@ from controlplane.console.viewer import Viewer
 from controlplane.console.widgets import Panel, badge, url
 from gpus.allocation import quotas
 from gpus.billing import summaries
-from gpus.domain import quota_arithmetic
+from gpus.domain import cards
 from gpus.models import (
     Adjustment,
     Budget,
     Earning,
+    GPUClass,
     GPUDevice,
     Price,
     Quota,
@@ -106,10 +107,10 @@ class Tenants(Page[Tenant]):
 
     def prepare(self, request: HttpRequest, rows: list[Any]) -> None:
         used = quotas.used_by([tenant.pk for tenant in rows])
-        suspended = family.suspended_ids()
+        suspended, fractions = family.suspended_ids(), GPUClass.objects.fractions()
         for tenant in rows:
             tenant.is_held_back = tenant.pk in suspended
-            tenant.gpu_count = quota_arithmetic.total(used, [tenant.pk])
+            tenant.gpu_count = cards.shown(cards.total(used[tenant.pk], fractions))
 
     def status(self, row: Tenant) -> str:
         return status_of(row)

@@ -1,12 +1,13 @@
 """Devices that count in no quota while they wait, and are charged to it at the moment that they fit."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
+from gpus.domain.cards import Cards
 from gpus.domain.ledger_rows import Device
 from gpus.domain.reasons import Wait
 
@@ -39,23 +40,24 @@ def ask_of(parts: Iterable[tuple[Device, Device, str]], now: datetime) -> Hashab
 class Headroom:
     """What quotas allow, for a forecast, which has nobody to ask."""
 
-    # By tenant and class, the ids of the quotas that apply. By quota, the GPUs that are left.
-    quotas: dict[tuple[UUID, UUID], list[UUID]] = field(default_factory=dict)
-    left: Counter[UUID] = field(default_factory=Counter)
+    # By tenant and class, the ids of the quotas that apply, each with what one unit counts as in it.
+    quotas: dict[tuple[UUID, UUID], dict[UUID, Cards]] = field(default_factory=dict)
+    # By quota.
+    left: dict[UUID, Cards] = field(default_factory=dict)
 
     def copy(self) -> "Headroom":
         return Headroom(self.quotas, self.left.copy())
 
     def allows(self, devices: Iterable[Device]) -> bool:
-        return all(count <= self.left[quota_id] for quota_id, count in self._needed(devices).items())
+        return all(amount <= self.left[quota_id] for quota_id, amount in self._needed(devices).items())
 
     def spend(self, devices: Iterable[Device]) -> None:
-        self.left.subtract(self._needed(devices))
+        for quota_id, amount in self._needed(devices).items():
+            self.left[quota_id] -= amount
 
-    def _needed(self, devices: Iterable[Device]) -> Counter[UUID]:
-        needed = Counter[UUID]()
+    def _needed(self, devices: Iterable[Device]) -> dict[UUID, Cards]:
+        needed: dict[UUID, Cards] = defaultdict(int)
         for device in devices:
-            needed.update(
-                dict.fromkeys(self.quotas.get((device.tenant_id, device.gpu_class_id), ()), device.count)
-            )
+            for quota_id, weight in self.quotas.get((device.tenant_id, device.gpu_class_id), {}).items():
+                needed[quota_id] += device.count * weight
         return needed

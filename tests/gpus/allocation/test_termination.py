@@ -1,5 +1,7 @@
 """Termination and suspension through the API, with the real pass."""
 
+from decimal import Decimal
+
 import pytest
 from django.utils import timezone
 
@@ -127,6 +129,18 @@ def test_asking_again_keeps_the_time_unless_it_names_a_grace_and_a_key_replays(w
     assert with_key() == first and terminate(hoster)["termination"] == first["termination"]
     assert told(acme).count("TerminationScheduled") == 1
     assert terminate(hoster, grace_seconds=60)["termination"]["stops_at"] > first["termination"]["stops_at"]
+
+
+def test_what_it_waits_for_is_counted_in_cards(world, gpu, hoster, acme):
+    halves = world.gpu_class("halves", gpu_fraction=Decimal("0.5"))
+    world.node("n2", halves, 8)
+    world.start(pod("train", {gpu: 2}))
+    world.start(pod("serve", {halves: 3}))
+
+    terminate(hoster, grace_seconds=0)
+    go_on(world)
+
+    assert status(acme)["message"] == "It waits for 3.5 GPUs in east, whose workloads are shutting down."
 
 
 def test_a_cluster_out_of_reach_is_named_and_the_termination_ends_when_it_is_back(world, gpu, hoster, acme):
