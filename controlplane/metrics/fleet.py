@@ -14,7 +14,7 @@ from controlplane.metrics.families import counter, gauge
 from controlplane.models import Rollup
 from gpus.domain.phases import Phase
 from gpus.domain.reasons import Condition
-from gpus.models import ClassStatus, GPUDevice, PlacementTime, ReclaimTime
+from gpus.models import ClassStatus, GPUClass, GPUDevice, PlacementTime, ReclaimTime
 from gpus.passes.waiting_times import BOUNDS, Histogram
 
 PER_CLASS = ("cluster", "gpu_class")
@@ -56,6 +56,10 @@ def _capacity(statuses: list[ClassStatus]) -> Iterator[Metric]:
     for name, (meaning, value) in CAPACITY.items():
         rows = ((s.cluster, s.gpu_class, value(s)) for s in statuses)
         yield gauge(f"class_{name}_gpus", meaning, PER_CLASS, rows)
+    fractions = ((gpu_class, gpu_class.fraction) for gpu_class in GPUClass.objects.all())
+    yield gauge(
+        "class_gpu_fraction", "What part of a card one GPU of the class is.", ["gpu_class"], fractions
+    )
     conditions = (
         (s.cluster, s.gpu_class, kind, any(found["type"] == kind for found in s.conditions))
         for s in statuses

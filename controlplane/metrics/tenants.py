@@ -49,7 +49,12 @@ def collect() -> Iterator[Metric]:
             limits.append((*labels, quota.limit))
             uses.append((*labels, standing.used))
     yield gauge("quota_limit_gpus", "A quota's limit. The class * caps all classes.", LABELS, limits)
-    yield gauge("quota_used_gpus", "What counts against a quota, children included.", LABELS, uses)
+    yield gauge(
+        "quota_used_gpus",
+        "What counts against a quota, children included. For the class *, in cards.",
+        LABELS,
+        uses,
+    )
 
     seconds = (
         (tenants[pk], *key.split("/"), total)

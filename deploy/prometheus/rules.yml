@@ -114,7 +114,7 @@ groups:
         for: 1h
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.tenant }} has {{ $value }} GPUs more than its quota for {{ $labels.gpu_class }}."
+          summary: '{{ $labels.tenant }} has {{ $value | printf "%.4g" }} GPUs more than its quota for {{ $labels.gpu_class }}.'
           runbook: docs/monitoring.md#gpuplanetenantoverquota
       - alert: GpuplaneTerminationStuck
         expr: max by (tenant) (gpuplane_termination_overdue_seconds) > 900
