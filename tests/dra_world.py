@@ -10,6 +10,7 @@ from controlplane.sandbox import dra
 from gpus.models import GPUClass
 from tests.world import World
 
+AMOUNTS = ("capacity", "allocatable")
 TAINT = {"key": "example.com/broken", "effect": "NoSchedule"}
 
 
@@ -144,9 +145,9 @@ class DraWorld(ClaimingWorld):
     def _with_slices(self, node):
         shown, name = copy.deepcopy(node), node["metadata"]["name"]
         for resource, driver in self.drivers.items():
-            capacity, healthy = (
-                int(shown["status"][part].pop(resource, 0)) for part in ("capacity", "allocatable")
-            )
+            capacity, healthy = (int(node["status"][part].get(resource, 0)) for part in AMOUNTS)
+            for part in AMOUNTS:
+                shown["status"][part].pop(resource, None)
             devices = dra.cards(healthy) + dra.cards(capacity - healthy, first=healthy, taints=[TAINT])
             published = dra.resource_slice(name, driver, devices)
             self.see(

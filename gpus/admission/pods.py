@@ -36,21 +36,20 @@ def admit(review: Review) -> None:
         _admit_launcher(review, pod)
         return
     grant = grants.resolve(review.cluster, pod, review.offers)
-    from_dra = {offer: count for offer, count in grant.counts.items() if offer.dra}
     if not review.offers.units_in(pod.requests):
-        _add_requests(review, grant, from_dra)
-    review.stamp(starts.admit(review, pod, grant, is_rehearsal=bool(from_dra or pod.claim_holdup)))
+        _add_requests(review, grant)
+    review.stamp(starts.admit(review, pod, grant))
     _gate(review, pod, grant.tolerations)
 
 
-def _add_requests(review: Review, grant: Grant, from_dra: dict[Offer, int]) -> None:
+def _add_requests(review: Review, grant: Grant) -> None:
     if not review.obj["spec"].get("containers"):
         raise asks.invalid("A pod needs a container.")
     for part in ("limits", "requests"):
         for resource, count in grant.units.items():
             if not is_from_dra(resource):
                 review.put("spec", "containers", 0, "resources", part, resource, value=str(count))
-    if from_dra:
+    if from_dra := {offer: count for offer, count in grant.counts.items() if offer.dra}:
         resource_claims.give(review, from_dra)
 
 

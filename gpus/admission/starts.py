@@ -39,20 +39,19 @@ def read_new(review: Review, kind: type[W]) -> W:
     return replace(workload, name=workload.name[:LONGEST_PREFIX] + asks.UNFINISHED_NAME)
 
 
-def admit(review: Review, workload: Runnable, grant: Grant, *, is_rehearsal: bool = False) -> UUID:
-    """The attachment id to stamp. An id in no ledger is safe too: the pass judges that pod afresh.
-
-    A rehearsal refuses what would be refused, and records nothing.
-    """
+def admit(review: Review, workload: Runnable, grant: Grant) -> UUID:
+    """The attachment id to stamp. An id in no ledger is safe too: the pass judges that pod afresh."""
     can_wait = workload.owner is not None
-    attach = partial(_attach, review, workload, is_kept=not (is_rehearsal or review.is_dry_run))
+    # Another pod may have a claim that it names, and then it takes nothing more. Only a pass can tell.
+    may_share = bool(demand.claims_of(workload))
+    is_kept = not (may_share or workload.claim_holdup or review.is_dry_run)
+    attach = partial(_attach, review, workload, is_kept=is_kept)
     try:
         return attach(grant, holders_too=not can_wait)
     except Refusal as refusal:
         if refusal.code not in attaching.PASSING:
             raise
-        if demand.claims_of(workload):
-            # Another pod may have these very claims, and then this one takes nothing more.
+        if may_share:
             return new_id()
         if can_wait:
             # A refusal would send the workload's controller into backoff.

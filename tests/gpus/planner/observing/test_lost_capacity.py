@@ -65,12 +65,12 @@ def test_after_the_grace_idle_devices_go_newest_first_and_a_running_one_stays(wo
 
 
 def test_a_lost_device_is_placed_ahead_of_older_orders(world, gpu):
-    world.node("small", gpu, 1, labels={"pool": "a"})
+    small = world.node("small", gpu, 1, labels={"pool": "a"})
     early = world.order(gpu, 2, name="early")
     world.run_pass()
     node = world.node("n1", gpu, 1)
     filler, hold = world.hold(gpu, name="filler"), world.hold(gpu)
-    gone = node if hold.node == "n1" else world.objects[next(iter(world.objects))]
+    gone = node if hold.node == "n1" else small
 
     world.remove(gone)
     world.node("new", gpu, 2)
