@@ -1,7 +1,6 @@
 """Worlds with DRA. They stand in for the claim controller and the scheduler's allocator, which the live tests run."""
 
 import copy
-import os
 
 import pytest
 
@@ -110,7 +109,7 @@ class DraWorld(ClaimingWorld):
             return super().gpu_class(name, mode, **fields)
         resource = fields.pop("resource_name", f"example.com/{name}")
         if resource not in self.drivers:
-            self.drivers[resource] = ".".join(reversed(resource.lower().split("/")))
+            self.drivers[resource] = ".".join(reversed(resource.split("/")))
             self.see(dra.device_class(self.drivers[resource], dra.has(self.drivers[resource])))
             for obj in [each for each in self.objects.values() if each["kind"] in ("Node", "Pod")]:
                 self.see(obj)
@@ -128,12 +127,8 @@ class DraWorld(ClaimingWorld):
         for entry in admitted["spec"].get("resourceClaims", []):
             if name := entry.get("resourceClaimName"):
                 _, gpu_class, count, _ = name.split(".")
-                resources["limits"][self.resource_of(GPUClass.objects.get(name=gpu_class))] = count
+                resources["limits"][resource_of(GPUClass.objects.get(name=gpu_class))] = count
         return admitted
-
-    def resource_of(self, gpu_class):
-        by_driver = {driver: resource for resource, driver in self.drivers.items()}
-        return by_driver.get(gpu_class.dra.get("driver"), gpu_class.resource_name)
 
     def mirror(self, obj, gone):
         if obj["kind"] == "Node":
@@ -172,6 +167,12 @@ class DraWorld(ClaimingWorld):
         return shown
 
 
+def resource_of(gpu_class):
+    """The name that a test knows the class's GPUs by."""
+    name, _, domain = gpu_class.dra.get("driver", "").partition(".")
+    return gpu_class.resource_name or f"{domain}/{name}"
+
+
 SOURCES = {"plugin": World, "dra": DraWorld}
 
 
@@ -182,7 +183,5 @@ def claiming(db, monkeypatch):
 
 def pytest_generate_tests(metafunc):
     marks = {mark.name for mark in metafunc.definition.iter_markers()}
-    if os.environ.get("ALL_DRA") and "world" in metafunc.fixturenames:
-        metafunc.parametrize("world", [DraWorld], ids=["dra"], indirect=True)
-    elif "both_sources" in marks and "plugin_only" not in marks and "world" in metafunc.fixturenames:
+    if "both_sources" in marks and "plugin_only" not in marks and "world" in metafunc.fixturenames:
         metafunc.parametrize("world", SOURCES.values(), ids=SOURCES, indirect=True)

@@ -150,11 +150,12 @@ def clear(kube):
         "PodDisruptionBudget",
         "DataVolume",
         "PersistentVolumeClaim",
+        "ResourceClaim",
     ):
         with suppress(KubeError):
             for namespace in {each["metadata"]["namespace"] for each in kube.list(kind)}:
                 kube.delete_all(kind, namespace, gracePeriodSeconds=0)
-    for kind in ("PersistentVolume", "Node"):
+    for kind in ("PersistentVolume", "Node", "ResourceSlice", "DeviceClass"):
         kube.delete_all(kind)
     with suppress(KubeError):
         kube.patch(manifests.kubevirt(), {"spec": {"configuration": {"permittedHostDevices": None}}})

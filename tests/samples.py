@@ -6,8 +6,9 @@ The objects refer to each other, so that a pod or guest of theirs draws on all t
 import json
 
 from clusters.objects import facts, names
+from clusters.objects.facts import devices
 from clusters.objects.facts.groups import POD_GROUPS
-from controlplane.sandbox import manifests
+from controlplane.sandbox import dra, manifests
 from tests.markers import pod_group
 
 POD_GPU, VM_GPU = "example.com/card", "example.com/guest-card"
@@ -82,6 +83,35 @@ def new_pod():
     )
     pod["metadata"]["ownerReferences"] = owner("ReplicaSet")
     return pod
+
+
+def claiming_pod():
+    pod = dra.pod("claimer", dra.claim("cards", "acme"), dra.template("cards", "acme"), **placement())
+    pod["status"] = {"resourceClaimStatuses": [{"name": "gpus-1", "resourceClaimName": "cards"}]}
+    return pod
+
+
+def of_dra():
+    taint = {"key": "broken", "effect": "NoSchedule"}
+    cards = [
+        *dra.cards(2),
+        *dra.cards(1, first=2, taints=[taint], consumesCounters=[{"counterSet": "gpu-2"}]),
+    ]
+    cards[0]["attributes"] |= {"index": {"int": 0}, "isFast": {"bool": True}}
+    claim = dra.claim("cards", "acme", dra.request(dra.NVIDIA, 1, dra.has(dra.NVIDIA), adminAccess=False))
+    result = {"request": dra.ENTRY, "driver": dra.NVIDIA, "pool": NODE, "device": "gpu-0"}
+    claim["status"] = {"allocation": {"devices": {"results": [result]}}, "reservedFor": [{"uid": "uid-0"}]}
+    rule = {"deviceSelector": {"driver": dra.NVIDIA, "pool": NODE, "device": "gpu-1"}, "taint": taint}
+    selects = dra.has(dra.NVIDIA, type="gpu")
+    return [
+        (devices.DeviceClass, dra.device_class(dra.NVIDIA, selects, extendedResourceName="example.com/any")),
+        (devices.ResourceSlice, dra.resource_slice(NODE, dra.NVIDIA, cards)),
+        (devices.ResourceClaim, claim),
+        *(
+            (kind, manifests.manifest(dra.API, "DeviceTaintRule", "rule", spec=rule))
+            for kind in (devices.DeviceTaintRule, devices.AlphaDeviceTaintRule)
+        ),
+    ]
 
 
 def bound_pod(**status):
@@ -161,7 +191,7 @@ def vm():
 
 
 WORKLOADS = {
-    facts.Pod: [new_pod, running_pod, finished_pod, rejected_pod, refused_pod, launcher],
+    facts.Pod: [new_pod, claiming_pod, running_pod, finished_pod, rejected_pod, refused_pod, launcher],
     facts.Vmi: [vmi, finished_vmi],
     facts.Vm: [vm],
 }
@@ -209,6 +239,7 @@ def surroundings():
         (facts.KubeVirt, manifests.kubevirt([VM_GPU])),
         (facts.Instancetype, own),
         (facts.ClusterInstancetype, manifests.instancetype("shared", {VM_GPU: 1})),
+        *of_dra(),
         *((kind, pod_group(kind, "train", "acme", 2)) for kind in POD_GROUPS.values()),
     ]
 

@@ -1,4 +1,4 @@
-"""DRA objects for the demo and tests, shaped like those of NVIDIA's driver. No driver runs: slices are written by hand."""
+"""DRA objects for the demo and tests, shaped like NVIDIA's. They stand in for a driver, and none runs."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

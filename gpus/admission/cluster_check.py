@@ -8,14 +8,17 @@ from typing import Literal
 
 from clusters import enrolment, kube, matching, rights, webhook_keys
 from clusters.enrolment import account
-from clusters.kube import Kube, KubeError, NotFound, Resource, connection, resource_of
+from clusters.kube import Kube, KubeError, connection, resource_of
 from clusters.mirror import kind_of, listing
+from clusters.mirror.kinds import DRA_KINDS
 from clusters.models import Cluster
-from clusters.objects import Json, facts, names
+from clusters.objects import facts, names
 from clusters.objects.reading import dig
 from core.wording import counted, some
 from gpus.admission import enforcement
+from gpus.admission.dra_check import DraCheck
 from gpus.admission.wsgi import PROBE_ANSWER
+from gpus.domain.dra.translation import Translator
 from gpus.domain.offers import Offers, uncovered_resources
 from gpus.models import GPUClass
 
@@ -96,8 +99,10 @@ class _Survey:
 
     def __init__(self, cluster: Cluster, api: Kube, offers: Offers, *, may_bind: bool) -> None:
         self.cluster, self.api, self.offers, self.may_bind = cluster, api, offers, may_bind
-        self.nodes = [n for n in listing.fetch(api, kind_of(facts.Node)).found if isinstance(n, facts.Node)]
-        pods = [p for p in listing.fetch(api, kind_of(facts.Pod)).found if isinstance(p, facts.Pod)]
+        translator, kinds = Translator(offers), (kind_of(facts.Node), kind_of(facts.Pod), *DRA_KINDS)
+        found = translator.translate(each for kind in kinds for each in listing.fetch(api, kind).found)
+        pods = [each for each in found if isinstance(each, facts.Pod)]
+        self.nodes, self.dra = list(translator.nodes.values()), DraCheck(api, translator)
         self.repelling = [pod for pod in pods if pod.is_live and pod.scheduling.anti_affinity]
         self.gpu_pods = [pod for pod in pods if pod.is_live and offers.units_in(pod.requests)]
         self.gpu_nodes = [
@@ -116,7 +121,9 @@ class _Survey:
                 "Pod Security keeps privileged pods out of tenants' namespaces.",
             ),
             (self._exempt_users, "exempt namespaces", "No exempt namespace is a tenant's, or uses GPUs."),
-            (self._dra, "DRA", "No DRA driver offers devices on the GPU nodes."),
+            (self.dra.uncovered, "DRA devices", "No DRA driver has GPUs without a class."),
+            (self.dra.offered_twice, "DRA", "No node has GPUs from both a device plugin and a DRA driver."),
+            (self.dra.device_classes, "DeviceClasses", "No DeviceClass is missing or unclear."),
             (self._ungated, "pending pods", "No GPU pod waits where gpuplane can't place it."),
             (self._repelling, "anti-affinity", "No tenant's pod has an anti-affinity for other namespaces."),
             (self._untainted, "taints", "Pods without GPUs are kept off the GPU nodes."),
@@ -165,32 +172,14 @@ class _Survey:
             and f"Pods in {found} bypass the gate and can take held GPUs. Keep tenants and GPU work out of there."
         )
 
-    def _dra(self) -> str:
-        gpu_nodes = {node.name for node in self.gpu_nodes}
-        drivers = _some(
-            s["spec"]["driver"] for s in self._resource_slices() if s["spec"].get("nodeName") in gpu_nodes
-        )
-        return (
-            drivers
-            and f"The DRA driver {drivers} offers devices on GPU nodes. If those are the same cards, turn it off there."
-        )
-
-    def _resource_slices(self) -> list[Json]:
-        for version in ("v1", "v1beta2", "v1beta1"):
-            try:
-                return self.api.list(Resource(f"resource.k8s.io/{version}", "resourceslices"))
-            except NotFound:
-                continue
-        return []
-
     def _ungated(self) -> str:
         """Enforcing bars the scheduler from a pod that was made before the gate, and gpuplane binds it."""
-        if self.cluster.is_enforced and self.may_bind:
-            return ""
         waiting = (pod for pod in self.gpu_pods if not pod.node and pod.namespace not in self.exempt)
-        found = _some(
-            p.key for p in waiting if names.GATE not in p.gates and names.ATTACHMENT not in p.annotations
-        )
+        strays = [p for p in waiting if names.GATE not in p.gates and names.ATTACHMENT not in p.annotations]
+        if self.cluster.is_enforced and self.may_bind:
+            found = _some(pod.key for pod in strays if pod.device_asks)
+            return found and f"{found} asked for DRA devices before the gate. Delete and create them again."
+        found = _some(pod.key for pod in strays)
         if not found:
             return ""
         if self.cluster.is_enforced:

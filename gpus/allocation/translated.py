@@ -1,13 +1,12 @@
 """The mirror's nodes and pods with their DRA devices counted in, for whoever has no snapshot."""
 
-from collections.abc import Iterable
 from uuid import UUID
 
 from clusters import mirror
 from clusters.mirror import queries
 from clusters.mirror.kinds import DRA_KINDS
 from clusters.models import Feed
-from clusters.objects.facts import Facts, Node, Pod
+from clusters.objects.facts import Node, Pod
 from clusters.objects.facts.devices import DeviceClass, ResourceClaim
 from gpus.domain.dra.catalogue import Catalogue
 from gpus.domain.dra.translation import Translator
@@ -30,10 +29,7 @@ def nodes(cluster_id: UUID, offers: Offers | None = None) -> list[Node]:
     feeds = Feed.objects.filter(cluster=cluster_id, kind__in=[kind.name for kind in _OF_NODES])
     basis = offers.all, dict(feeds.values_list("kind", "revision"))
     if cluster_id not in _nodes or _nodes[cluster_id][0] != basis:
-        _nodes[cluster_id] = (
-            basis,
-            [each for each in _with_nodes(cluster_id, offers) if isinstance(each, Node)],
-        )
+        _nodes[cluster_id] = basis, list(translator(cluster_id, offers).nodes.values())
     return _nodes[cluster_id][1]
 
 
@@ -41,10 +37,12 @@ def pods_on(cluster_id: UUID, node: str, offers: Offers) -> list[Pod]:
     pods = queries.pods_on(cluster_id, node)
     if not offers.from_dra:
         return pods
-    everything = _with_nodes(cluster_id, offers, *pods, *mirror.live(cluster_id, ResourceClaim))
-    return [each for each in everything if isinstance(each, Pod)]
+    found = translator(cluster_id, offers).translate([*pods, *mirror.live(cluster_id, ResourceClaim)])
+    return [each for each in found if isinstance(each, Pod)]
 
 
-def _with_nodes(cluster_id: UUID, offers: Offers, *more: Facts) -> Iterable[Facts]:
-    stored = (facts for kind in _OF_NODES for facts in mirror.live(cluster_id, kind.facts))
-    return Translator(offers).translate([*stored, *more])
+def translator(cluster_id: UUID, offers: Offers) -> Translator:
+    """One that has taken in the cluster's nodes and their devices."""
+    return Translator.of(
+        offers, (facts for kind in _OF_NODES for facts in mirror.live(cluster_id, kind.facts))
+    )

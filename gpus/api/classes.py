@@ -167,6 +167,8 @@ class GPUClassSerializer(RowSerializer):
 
     class Meta:
         model = GPUClass
+        # Optional in a request, since `dra` can stand in its place.
+        always_shown = ["resource_name"]
         # A selector can name nodes.
         hoster_fields = ["node_selector", "fabric_label", "clusters", "tenants"]
         fields = [

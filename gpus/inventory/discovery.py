@@ -1,20 +1,20 @@
 """Classes proposed for the GPU resources that the nodes have and no class covers."""
 
-import itertools
 import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
-from urllib.parse import urlencode
+from fractions import Fraction
 
 from clusters import matching, mirror
 from clusters.models import Cluster
 from clusters.objects.facts import Node
 from core.wording import counted, some
+from gpus.allocation import translated
 from gpus.domain.offers import uncovered_resources
 from gpus.domain.phases import ClassMode
+from gpus.inventory import card_parts, dra_discovery
+from gpus.inventory.proposals import Findings, Proposal, described
 from gpus.models import GPUClass
 
 # Where the vendors' feature discovery names a node's card.
@@ -32,29 +32,10 @@ _CARD = re.compile(
 Selector = tuple[tuple[str, str], ...]
 
 
-@dataclass(frozen=True)
-class Proposal:
-    # As the form for a new class takes them.
-    values: dict[str, str]
-    nodes: int
-    gpus: int
-
-    @property
-    def query(self) -> str:
-        return urlencode(self.values)
-
-
-@dataclass(frozen=True)
-class Findings:
-    # Each of these can be created as it stands, in any order.
-    proposals: list[Proposal] = field(default_factory=list)
-    # By resource, why some or all of it has no proposal.
-    others: list[tuple[str, str]] = field(default_factory=list)
-
-
 def discover() -> Findings:
     offers, found = GPUClass.offers(), Findings()
-    nodes = [node for pk in Cluster.objects.values_list("pk", flat=True) for node in mirror.nodes(pk)]
+    cluster_ids = list(Cluster.objects.values_list("pk", flat=True))
+    nodes = [node for pk in cluster_ids for node in mirror.nodes(pk)]
     taken = set(offers.by_name)
     for resource, having in sorted(uncovered_resources(nodes, offers).items()):
         if not (_FOR_PODS.fullmatch(resource.partition("/")[2]) or _CARD.fullmatch(resource)):
@@ -64,7 +45,7 @@ def discover() -> Findings:
         rivals = {offer.name: offer.node_selector for offer in offers.all if offer.resource == resource}
         by_product = defaultdict(list)
         for node in having:
-            by_product[_product(node)].append(node)
+            by_product[_product(node, resource)].append(node)
         # Nodes that name no product come last, since a selector for them is the likeliest to overlap.
         for product, same in sorted(by_product.items(), key=lambda item: (not item[0], item[0])):
             selector = _apart_from(rivals.values(), dict(product), same)
@@ -79,6 +60,7 @@ def discover() -> Findings:
             found.proposals.append(
                 Proposal(values, len(same), sum(node.allocatable[resource] for node in same))
             )
+    dra_discovery.discover((translated.translator(pk, offers) for pk in cluster_ids), offers, taken, found)
     return found
 
 
@@ -110,7 +92,6 @@ def _advice(nodes: list[Node], rival: str, selector: Mapping[str, str]) -> str:
 
 def propose(resource: str, product: Selector, nodes: list[Node], taken: set[str]) -> dict[str, str]:
     domain, _, kind = resource.partition("/")
-    vendor = domain.split(".")[-2] if "." in domain else domain
     mode = (
         ClassMode.CONTAINER
         if _FOR_PODS.fullmatch(kind)
@@ -118,31 +99,22 @@ def propose(resource: str, product: Selector, nodes: list[Node], taken: set[str]
         if _VGPU.fullmatch(kind)
         else ClassMode.PASSTHROUGH
     )
-    card = product[0][1] if product and mode == ClassMode.CONTAINER else kind
-    model = re.sub(rf"^{re.escape(vendor)}[-_]", "", card, flags=re.IGNORECASE)
-    profile = kind if kind.startswith("mig-") and product else ""
-    words = f"{vendor if model == 'gpu' else ''} {model} {profile}"
-    stem = re.sub("[^a-z0-9]+", "-", words.lower())[:58].strip("-")
-    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    values = {
-        "name": next(name for name in names if name not in taken),
-        "vendor": vendor,
-        "model": model,
-        "profile": profile,
+    named = next((value for label, value in product if label in PRODUCT_LABELS), "")
+    card = named if named and mode == ClassMode.CONTAINER else kind
+    profile = kind if kind.startswith("mig-") and named else ""
+    fraction = (
+        card_parts.of_resource(resource, named, nodes[0]) if mode == ClassMode.CONTAINER else Fraction(1)
+    )
+    values = described(domain, card, profile, fraction, nodes, taken) | {
         "mode": mode.value,
         "resource_name": resource,
-        "memory_mib": nodes[0].labels.get(MEMORY_LABEL, "") if kind == "gpu" and product else "",
+        "memory_mib": nodes[0].labels.get(MEMORY_LABEL, "") if kind == "gpu" and named else "",
         "node_selector": json.dumps(dict(product)) if product else "",
-        "tolerations": json.dumps(tolerations) if (tolerations := _tolerations(nodes)) else "",
     }
     return {name: value for name, value in values.items() if value}
 
 
-def _product(node: Node) -> Selector:
-    return tuple((label, node.labels[label]) for label in PRODUCT_LABELS if node.labels.get(label))[:1]
-
-
-def _tolerations(nodes: list[Node]) -> list[dict[str, Any]]:
-    """For the taints that keep other pods off GPU nodes. Any other taint may mean that a node is reserved."""
-    keys = {key for node in nodes for taint in node.taints if (key := taint.get("key", "")).endswith("/gpu")}
-    return [{"key": key, "operator": "Exists"} for key in sorted(keys)]
+def _product(node: Node, resource: str) -> Selector:
+    """Nodes that cut one product differently can't share a class."""
+    named = [(label, node.labels[label]) for label in PRODUCT_LABELS if node.labels.get(label)][:1]
+    return *named, *card_parts.time_slicing(resource, node).items()

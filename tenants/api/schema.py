@@ -97,4 +97,8 @@ class Schema(AutoSchema):
         hidden = getattr(getattr(serializer, "Meta", None), "hoster_fields", ())
         if "required" in schema:
             schema["required"] = [name for name in schema["required"] if name not in hidden]
+        if direction == "response" and (
+            shown := getattr(getattr(serializer, "Meta", None), "always_shown", ())
+        ):
+            schema["required"] = sorted({*schema.get("required", ()), *shown})
         return schema

@@ -1,4 +1,4 @@
-"""The example hoster: twelve nodes, five classes and three tenants, entered through the API as a user would."""
+"""The example hoster: thirteen nodes, seven classes and three tenants, entered through the API as a user would."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from controlplane.sandbox import manifests
+from controlplane.sandbox import dra, manifests
 from controlplane.sandbox.api import Api, ApiError
 from controlplane.sandbox.installation import CLUSTER_NAME
 from controlplane.sandbox.kube import Json, Kube, KubeError
@@ -21,6 +21,7 @@ FABRIC = "nvidia.com/gpu.clique"
 # The fabric of each H200 node.
 FABRICS = ("east-spine",) * 4 + ("west-spine",) * 2
 L4_NODES = {"nvidia.com/gpu.product": "NVIDIA-L4"}
+A100, MIG, MIG_PROFILE = "NVIDIA A100-SXM4-80GB", "mig.nvidia.com", "1g.10gb"
 DEVICES, GPUS, SPOT = "gpuplane.io/devices", "gpuplane.io/gpus", "gpuplane.io/spot"
 
 CLASSES: dict[str, Json] = {
@@ -54,6 +55,22 @@ CLASSES: dict[str, Json] = {
         "price_per_gpu_hour": "0.45",
         "spot_price_per_gpu_hour": "0.20",
         "lender_share": "0.5",
+    },
+    "a100": {
+        "model": "A100",
+        "mode": "container",
+        "dra": {"device_class": dra.NVIDIA, "driver": dra.NVIDIA, "attributes": {"productName": A100}},
+        "memory_mib": 81920,
+        "price_per_gpu_hour": "1.60",
+    },
+    "a100-1g": {
+        "model": "A100",
+        "mode": "container",
+        "profile": MIG_PROFILE,
+        "dra": {"device_class": MIG, "driver": dra.NVIDIA, "attributes": {"profile": MIG_PROFILE}},
+        "gpu_fraction": "1/7",
+        "memory_mib": 9728,
+        "price_per_gpu_hour": "0.30",
     },
     "l40s": {
         "model": "L40S",
@@ -90,8 +107,10 @@ def load(api: Api, kube: Kube, cloud: Json, *, vms: bool) -> dict[str, str]:
         add_vms(kube)
         order_vm(api)
     add_pools(api, cloud)
-    settled = {"trainer": "Running", "notebook": "Waiting"} | (
-        {"render": "Running", "studio": "Running"} if vms else {}
+    settled = (
+        dict.fromkeys(("trainer", "embedder", "tokenizer"), "Running")
+        | {"notebook": "Waiting"}
+        | ({"render": "Running", "studio": "Running"} if vms else {})
     )
     wait_for(
         lambda: settled.items() <= {each["name"]: each["phase"] for each in api.list("workloads")}.items(),
@@ -113,6 +132,7 @@ def add_fleet(api: Api, kube: Kube) -> None:
     nodes = [
         manifests.node("h100-1", {GPU: 8}, cpu=192, memory="2Ti", labels=H100_NODES, vms=False),
         manifests.node("h100-2", {GPU: 8}, cpu=192, memory="2Ti", labels=H100_NODES, vms=False),
+        manifests.node("a100-1", cpu=96, memory="1Ti", vms=False),
         manifests.node("l4-1", {GPU: 2}, cpu=32, memory="128Gi", labels=L4_NODES, vms=False),
         manifests.node("l40s-1", {L40S: 4}),
         manifests.node("l40s-2", {L40S: 4}),
@@ -126,8 +146,18 @@ def add_fleet(api: Api, kube: Kube) -> None:
     for node in nodes:
         if not kube.refresh(node):
             kube.create(node)
+    publish_dra_devices(kube)
     for name, fields in CLASSES.items():
         ensure(api, "gpu-classes", name=name, vendor="nvidia", **fields)
+
+
+def publish_dra_devices(kube: Kube) -> None:
+    """As NVIDIA's driver would for four cards, of which one is cut into seven."""
+    part = {"type": "mig", "productName": A100, "profile": MIG_PROFILE}
+    parts = [dra.device(f"gpu-3-mig-{number}", part, "9728Mi") for number in range(7)]
+    kube.apply(dra.device_class(dra.NVIDIA, dra.has(dra.NVIDIA, type="gpu")))
+    kube.apply(dra.device_class(MIG, dra.has(dra.NVIDIA, type="mig")))
+    kube.apply(dra.resource_slice("a100-1", dra.NVIDIA, [*dra.cards(3, A100), *parts]))
 
 
 def add_tenants(api: Api) -> None:
@@ -151,16 +181,21 @@ def add_holds(api: Api) -> None:
 
 def wait_until_guarded(kube: Kube) -> None:
     """The API server sends a new class's pods to gpuplane a moment after the pass that follows it."""
-    probe = manifests.pod("probe", "acme", {L40S_24C: 1}, nodeName="vgpu-1")
+    by_name = manifests.pod("probe", "acme", {L40S_24C: 1}, nodeName="vgpu-1")
+    by_claim = dra.pod("probe", kube.apply(_one_a100()), nodeName="a100-1")
 
-    def is_refused() -> bool:
+    def is_refused(probe: Json) -> bool:
         try:
             kube.create(probe, dryRun="All")
         except KubeError as error:
             return "gpuplane.io" in str(error)
         return False
 
-    wait_for(is_refused, "the webhooks to cover every class")
+    wait_for(lambda: is_refused(by_name) and is_refused(by_claim), "the webhooks to cover every class")
+
+
+def _one_a100() -> Json:
+    return dra.template("one-a100", "acme", dra.request(dra.NVIDIA))
 
 
 def add_pods(kube: Kube) -> None:
@@ -169,6 +204,8 @@ def add_pods(kube: Kube) -> None:
     kube.apply(
         manifests.deployment("inference", "globex", {GPU: 1}, replicas=2, nodeSelector=H100_NODES, **size),
     )
+    kube.apply(dra.pod("embedder", _one_a100()))
+    kube.apply(manifests.pod("tokenizer", "acme", annotations={GPUS: "a100-1g=2"}))
     kube.apply(manifests.pod("notebook", "globex", annotations={GPUS: "l4=1"}))
     kube.apply(manifests.deployment("sweep", "globex", annotations={GPUS: "l4=1", SPOT: "true"}))
 

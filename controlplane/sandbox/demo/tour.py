@@ -68,6 +68,9 @@ def steps(summary: Json, *, vms: bool, spot: bool = False, images: bool = False)
             curl(globex, "workloads/?name=notebook"),
         ],
     }
+    tour["The A100s come from DRA. One pod has a claim of its own, and gpuplane made the other's"] = [
+        kubectl("-n acme get resourceclaims")
+    ]
     if spot:
         take_back = f"-n acme run mine --image={manifests.IMAGE} --annotations=gpuplane.io/devices=reserve"
         tour["acme lends them, and earns from globex's spot pod. Take them back by starting a pod"] = [

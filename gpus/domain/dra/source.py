@@ -23,12 +23,16 @@ class DraSource:
     @cached_property
     def profile(self) -> Selection:
         """The attributes that say which part of a card a device is."""
-        return {name: value for name, value in self.selection.items() if name.lower().endswith("profile")}
+        return {name: value for name, value in self.selection.items() if is_a_profile(name)}
 
     @cached_property
     def resource(self) -> str:
         """As with a device plugin, products share a name and are told apart by node. Each profile has its own."""
         return _PREFIX + "/".join([self.device_class, *(self.profile[name] for name in sorted(self.profile))])
+
+
+def is_a_profile(attribute: str) -> bool:
+    return attribute.lower().endswith("profile")
 
 
 def is_from_dra(resource: str) -> bool:

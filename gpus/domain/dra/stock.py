@@ -43,7 +43,7 @@ def published(
 
 def with_devices(node: Node, devices: Collection[Published], catalogue: Catalogue) -> Node:
     """The earliest class that matches a device has it. A later one that could get that too has none on this node."""
-    stocks, taken = dict[str, DeviceStock](), set[str]()
+    stocks, taken = dict[str, DeviceStock](), list[Published]()
     allocatable, unallocatable = node.allocatable.copy(), node.unallocatable.copy()
     for offer, source in catalogue.offers.from_dra.items():
         device_class = catalogue.device_classes.get(source.device_class)
@@ -52,10 +52,9 @@ def with_devices(node: Node, devices: Collection[Published], catalogue: Catalogu
             continue
         within_reach = [each for each in devices if each.has(device_class.selection)]
         own = [each for each in within_reach if each.has(source.selection)]
-        parts = [part for each in own for part in each.parts]
-        if not own or len(set(parts) - taken) < len(parts):
+        if not own or overlap([*taken, *own]):
             continue
-        taken.update(parts)
+        taken += own
         stocks[offer.resource] = DeviceStock(
             gpu_class=offer.name,
             devices={each.key: each.device.attributes for each in own},
@@ -68,6 +67,16 @@ def with_devices(node: Node, devices: Collection[Published], catalogue: Catalogu
     return (
         replace(node, stocks=stocks, allocatable=allocatable, unallocatable=unallocatable) if stocks else node
     )
+
+
+def overlap(devices: Iterable[Published]) -> bool:
+    """Whether to use one of them can keep another from being used."""
+    parts = [part for each in devices for part in each.parts]
+    return len(set(parts)) < len(parts)
+
+
+def is_sold(device: Published, node: Node) -> bool:
+    return any(device.key in each.devices for each in node.stocks.values())
 
 
 def _newest_complete(slices: list[ResourceSlice]) -> tuple[list[SliceDevice], bool]:

@@ -1,6 +1,6 @@
 """Keeping nodes and pods translated as the objects that they depend on change."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -38,6 +38,12 @@ class Translator:
         self._dependants: dict[str, set[str]] = defaultdict(set)
         self._stale_nodes: set[str] = set()
         self._stale_pods: set[str] = set()
+
+    @classmethod
+    def of(cls, offers: Offers, objects: Iterable[Facts]) -> "Translator":
+        translator = cls(offers)
+        deque(translator.translate(objects), maxlen=0)
+        return translator
 
     @property
     def guarded(self) -> Guarded:

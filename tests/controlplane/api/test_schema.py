@@ -27,8 +27,9 @@ PROMISED = {
     ),
     "tokens": ("name", "role tenant read_only expires_at", "id"),
     "gpu-classes": (
-        "name vendor model mode resource_name",
-        "profile memory_mib node_selector tolerations max_count cpu_per_gpu memory_per_gpu price_per_gpu_hour",
+        "name vendor model mode",
+        "resource_name dra gpu_fraction profile memory_mib node_selector tolerations max_count cpu_per_gpu "
+        "memory_per_gpu price_per_gpu_hour",
         "availability",
     ),
     "gpu-devices": (

@@ -50,6 +50,11 @@ def test_the_example_hoster_has_holds_a_waiting_pod_and_running_and_stopped_vms(
     assert demo.api.list("machine-pools", name="burst")[0]["max_replicas"] == 3
 
 
+def test_the_example_hoster_sells_cards_and_sevenths_of_a_card_from_a_dra_node(demo):
+    found = [demo.api.get(f"gpu-classes/{name}")["availability"][0] for name in ("a100", "a100-1g")]
+    assert [(each["allocatable"], each["in_use"]) for each in found] == [(3, 1), (7, 2)]
+
+
 def test_the_example_hoster_has_a_group_inside_a_reservation_and_a_booking_on_the_other_fabric(demo):
     # Other tests book in the same demo.
     found = {name: demo.api.list("reservations", name=name)[0] for name in ("pretrain", "finetune")}

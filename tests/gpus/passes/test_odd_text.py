@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from clusters.kube import answers
 from clusters.mirror import KINDS, kind_of, store
 from clusters.objects import reading
+from controlplane.sandbox import dra
 from gpus.models import Workload
 from tenants.models import Event
 from tests import samples
@@ -99,6 +100,8 @@ def furnish(world):
     tolerations = samples.placement()["tolerations"]
     gpu = world.gpu_class("card", tolerations=tolerations)
     world.gpu_class("guest-card", "passthrough", tolerations=tolerations)
+    source = dict.fromkeys(("device_class", "driver"), dra.NVIDIA)
+    world.gpu_class("claimed-card", resource_name="", dra=source, tolerations=tolerations)
     world.add_tenant("globex")
     world.node("neighbours-node", gpu, 1000, labels={"for": "globex"})
     around = samples.surroundings()

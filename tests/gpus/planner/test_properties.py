@@ -5,7 +5,7 @@ from datetime import timedelta
 from itertools import pairwise
 
 import pytest
-from hypothesis import given, note
+from hypothesis import given, note, settings
 from hypothesis import strategies as st
 from msgspec import structs
 
@@ -24,6 +24,7 @@ from gpus.models import (
     UsageRecord,
     Workload,
 )
+from tests.dra_world import SOURCES, resource_of
 from tests.gpus.planner import usage
 from tests.gpus.planner.histories import CONTAINERS, THEMES, History, histories
 from tests.world import temporary_world
@@ -61,7 +62,7 @@ def let_through():
 def placed_units():
     units = Counter()
     for device in GPUDevice.objects.filter(phase__in=["Bound", "Attached"], within=None, spot=False):
-        units[device.node, device.gpu_class.resource_name] += device.count
+        units[device.node, resource_of(device.gpu_class)] += device.count
     return units
 
 
@@ -71,7 +72,7 @@ def check_nothing_is_given_twice(history, before):
     pods, units = seen(history, "Pod", facts.Pod), placed_units()
     pins = dict(let_through().values_list("pod_uid", "node"))
     for device in GPUDevice.objects.filter(phase__in=["Bound", "Attached"], spot=False):
-        old, resource = before.devices.get(device.pk), device.gpu_class.resource_name
+        old, resource = before.devices.get(device.pk), resource_of(device.gpu_class)
         follows_its_pod = device.attachment and (
             device.attachment.started_at or device.attachment.pod_uid in before.pins
         )
@@ -207,7 +208,7 @@ def check_spot_stays_only_where_it_may(history):
     taken, staying = Counter(), set()
     for device in placed:
         where, has_pod = (
-            (device.node, device.gpu_class.resource_name),
+            (device.node, resource_of(device.gpu_class)),
             device.attachment and device.attachment.pod_uid,
         )
         if device.spot:
@@ -301,9 +302,9 @@ class Before:
         self.pins = set(let_through().values_list("pod_uid", flat=True))
 
 
-def live_through(fleet, rounds, tell=print):
+def live_through(fleet, rounds, source="plugin", tell=print):
     tell(f"Nodes: {fleet}")
-    with temporary_world() as world:
+    with temporary_world(SOURCES[source]) as world:
         history = History(world, fleet)
         for steps, does_the_scheduler_bind in rounds:
             tell(f"{steps}, then a pass{' and the scheduler' * does_the_scheduler_bind}")
@@ -335,9 +336,18 @@ def test_every_pass_keeps_the_promises(db, theme, data):
     live_through(*data.draw(histories(theme)), tell=note)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("theme", THEMES)
+@settings(max_examples=max(1, settings().max_examples // 3))
+@given(data=st.data())
+def test_so_does_every_pass_when_pods_gpus_come_from_dra(db, theme, data):
+    live_through(*data.draw(histories(theme)), "dra", tell=note)
+
+
+@pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("name", RARE)
-def test_so_does_every_pass_of_a_history_that_is_seldom_generated(db, name):
-    live_through([SMALL_NODE], [([step], True) for step in RARE[name]])
+def test_so_does_every_pass_of_a_history_that_is_seldom_generated(db, name, source):
+    live_through([SMALL_NODE], [([step], True) for step in RARE[name]], source)
 
 
 def test_deciding_leaves_its_snapshot_as_it_was(world):

@@ -1,0 +1,96 @@
+"""What `gpuplane cluster check` says of DRA. Each check returns its problem, or nothing."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from clusters.kube import Kube, NotFound, Resource
+from clusters.objects import Json
+from clusters.objects.facts.devices import DRIVER
+from core.wording import counted, some
+from gpus.domain.dra import unsold
+from gpus.domain.dra.translation import Translator
+from gpus.domain.offers import uncovered_resources
+
+MOST_NAMED = 8
+
+
+class DraCheck:
+    def __init__(self, api: Kube, translator: Translator) -> None:
+        self.translator, self.catalogue = translator, translator.catalogue
+        self.version, slices = _slices_of_any_version(api)
+        self.slices = [
+            each["spec"] for each in slices if not unsold.is_for_other_devices(each["spec"]["driver"])
+        ]
+
+    def uncovered(self) -> str:
+        found = [
+            (each.device.attributes[DRIVER], node.name) for node, each in unsold.devices(self.translator)
+        ]
+        said = [
+            f"No class covers {counted(count, 'device')} of the DRA driver {driver}, on "
+            f"{_some(node for each, node in found if each == driver)}. Discover GPUs proposes one, or says why not."
+            for driver, count in sorted(Counter(driver for driver, _ in found).items())
+        ]
+        if shared := _some(each["driver"] for each in self.slices if not each.get("nodeName")):
+            said.append(f"{shared} has devices that are not of one node, and gpuplane can't sell those.")
+        if self.version != "v1" and (drivers := _some(each["driver"] for each in self.slices)):
+            said.append(
+                f"To sell the devices of {drivers}, gpuplane needs the DRA API of Kubernetes 1.34 or later."
+            )
+        return " ".join(said)
+
+    def offered_twice(self) -> str:
+        offers, nodes = self.catalogue.offers, self.translator.nodes.values()
+        plugins = [offer for offer in offers.all if not offer.dra]
+        with_a_plugin = {node.name for node in nodes if any(offer.is_served_by(node) for offer in plugins)}
+        with_a_plugin |= {
+            node.name for having in uncovered_resources(nodes, offers).values() for node in having
+        }
+        both = [each for each in self.slices if each.get("nodeName") in with_a_plugin]
+        if not both:
+            return ""
+        return (
+            f"The DRA driver {_some(each['driver'] for each in both)} and a device plugin both offer devices on "
+            f"{_some(each['nodeName'] for each in both)}. If those are the same cards, each can be given twice: "
+            "turn one of the two off there."
+        )
+
+    def device_classes(self) -> str:
+        catalogue, said = self.catalogue, []
+        publishing = {each["driver"] for each in self.slices}
+        for offer, source in catalogue.offers.from_dra.items():
+            device_class = catalogue.device_classes.get(source.device_class)
+            if device_class is None and source.driver in publishing:
+                said.append(
+                    f"{offer.name} needs the DeviceClass {source.device_class}, and gpuplane sees none."
+                )
+            elif device_class and device_class.selection.get(DRIVER, source.driver) != source.driver:
+                said.append(
+                    f"{offer.name} names the driver {source.driver}, which {device_class.name} doesn't select."
+                )
+            elif device_class and not device_class.is_understood:
+                said.append(
+                    f"gpuplane can't read all the selectors of {device_class.name}, so the attributes of {offer.name} "
+                    "must rule out every device that those do."
+                )
+        sold = {source.device_class for source in catalogue.offers.from_dra.values()}
+        vague = (each.name for each in catalogue.device_classes.values() if DRIVER not in each.selection)
+        if catalogue.drivers and (names := _some(set(vague) - sold)):
+            said.append(
+                f"Claims of {names} are refused, since they could get GPUs that are sold. If they are for other "
+                "devices, give each DeviceClass a selector of the form device.driver == 'NAME'."
+            )
+        return " ".join(said)
+
+
+def _some(names: Iterable[str]) -> str:
+    return some(sorted(set(names)), MOST_NAMED)
+
+
+def _slices_of_any_version(api: Kube) -> tuple[str, list[Json]]:
+    for version in ("v1", "v1beta2", "v1beta1"):
+        try:
+            return version, api.list(Resource(f"resource.k8s.io/{version}", "resourceslices"))
+        except NotFound:
+            continue
+    return "", []

@@ -1,0 +1,128 @@
+"""Classes proposed for the DRA devices that no class covers: one for each product and profile."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from clusters import matching
+from clusters.objects.facts import Node
+from clusters.objects.facts.devices import DRIVER, DeviceClass, qualified
+from core.wording import some
+from gpus.domain.dra import stock, unsold
+from gpus.domain.dra.source import DraSource, is_a_profile
+from gpus.domain.dra.stock import Published
+from gpus.domain.dra.translation import Translator
+from gpus.domain.offers import Offers
+from gpus.domain.phases import ClassMode
+from gpus.inventory import card_parts
+from gpus.inventory.proposals import Findings, Proposal, described
+
+# Where drivers name a device's card.
+PRODUCT_ATTRIBUTES = ("productName", "model")
+NO_DEVICE_CLASS = "gpuplane sees no DeviceClass that selects this driver by name and has its devices on {}."
+NO_GPU = "Its devices on {} aren't known as GPUs."
+OVERLAPPING = (
+    "Its devices on {} are overlapping parts of cards, which can't be counted. Partition the cards first."
+)
+SECOND_PRODUCT = (
+    "{} has several products under one DeviceClass, and serves one of them. Give the others their own."
+)
+
+
+class Kind(NamedTuple):
+    """Devices that one class would sell."""
+
+    device_class: str
+    driver: str
+    attributes: tuple[tuple[str, str], ...]
+
+    @property
+    def source(self) -> DraSource:
+        return DraSource(self.device_class, self.driver, dict(self.attributes))
+
+
+def discover(clusters: Iterable[Translator], offers: Offers, taken: set[str], found: Findings) -> None:
+    kinds: dict[Kind, list[tuple[Node, list[Published]]]] = defaultdict(list)
+    left_out: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for cluster in clusters:
+        on_nodes: dict[str, dict[Kind, list[Published]]] = defaultdict(lambda: defaultdict(list))
+        for node, each in unsold.devices(cluster):
+            driver = each.device.attributes[DRIVER]
+            if "gpu" not in driver:
+                left_out[driver, NO_GPU].add(node.name)
+            elif device_class := _device_class_of(each, cluster.catalogue.device_classes.values()):
+                on_nodes[node.name][_kind_of(each, device_class)].append(each)
+            else:
+                left_out[driver, NO_DEVICE_CLASS].add(node.name)
+        for name, own in on_nodes.items():
+            node = cluster.nodes[name]
+            having_a_class = [each for each in cluster.published_on(name) if stock.is_sold(each, node)]
+            resources = set(node.stocks)
+            # Whole cards come before their parts.
+            for kind, devices in sorted(
+                own.items(), key=lambda item: (bool(item[0].source.profile), item[0])
+            ):
+                if stock.overlap([*having_a_class, *devices]):
+                    left_out[kind.driver, OVERLAPPING].add(name)
+                elif kind.source.resource in resources:
+                    left_out[kind.driver, SECOND_PRODUCT].add(name)
+                else:
+                    kinds[kind].append((node, devices))
+                    having_a_class += devices
+                    resources.add(kind.source.resource)
+    for kind, having in sorted(kinds.items()):
+        if rival := _rival(kind.source, offers):
+            advice = f"A class for {{}} would conflict with {rival}. Check that class's node selector."
+            left_out[kind.driver, advice].update(node.name for node, _ in having)
+        else:
+            found.proposals.append(_propose(kind, having, taken))
+            taken.add(found.proposals[-1].values["name"])
+    found.others.extend(
+        (driver, why.format(some(sorted(nodes)))) for (driver, why), nodes in sorted(left_out.items())
+    )
+
+
+def _device_class_of(device: Published, device_classes: Iterable[DeviceClass]) -> DeviceClass | None:
+    """A driver's own come first: they ask for nothing but a type, and tenants' manifests name them."""
+    having = (each for each in device_classes if DRIVER in each.selection and device.has(each.selection))
+    of_type = qualified("type", device.device.attributes[DRIVER])
+    return min(
+        (each for each in having if each.is_understood),
+        key=lambda each: (len(each.selection.keys() - {of_type}), of_type not in each.selection, each.name),
+        default=None,
+    )
+
+
+def _kind_of(device: Published, device_class: DeviceClass) -> Kind:
+    driver = device.device.attributes[DRIVER]
+    own = {
+        name.removeprefix(f"{driver}/"): value
+        for name, value in device.device.attributes.items()
+        if name not in device_class.selection or is_a_profile(name)
+    }
+    telling = (name for name in own if name in (*PRODUCT_ATTRIBUTES, "type") or is_a_profile(name))
+    return Kind(device_class.name, driver, tuple((name, own[name]) for name in sorted(telling) if own[name]))
+
+
+def _rival(source: DraSource, offers: Offers) -> str:
+    alike = (offer for offer in offers.all if offer.dra and offer.resource == source.resource)
+    return next(
+        (o.name for o in alike if o.dra and matching.can_overlap(o.dra.selection, source.selection)), ""
+    )
+
+
+def _propose(kind: Kind, having: list[tuple[Node, list[Published]]], taken: set[str]) -> Proposal:
+    source, first = kind.source, having[0][1][0].device
+    products = (first.attributes.get(qualified(name, kind.driver)) for name in PRODUCT_ATTRIBUTES)
+    product, profile = next(filter(None, products), "gpu"), " ".join(source.profile.values())
+    fraction = card_parts.of_profile(profile, product)
+    values = described(kind.driver, product, profile, fraction, (node for node, _ in having), taken) | {
+        "mode": ClassMode.CONTAINER.value,
+        "dra": json.dumps(
+            {"device_class": kind.device_class, "driver": kind.driver, "attributes": source.attributes}
+        ),
+        "memory_mib": str(first.memory // 2**20 or ""),
+    }
+    count = sum(len(devices) for _, devices in having)
+    return Proposal({name: value for name, value in values.items() if value}, len(having), count)
