@@ -10,6 +10,7 @@ from tests.gpus.live import device_becomes, held, name_of, next_pass, using, wai
 from tests.gpus.live.claims import Driver, refused, scheduler_says
 from tests.live import unique, wait_for, wait_until_running
 
+CLAIMS = "count/resourceclaims.resource.k8s.io"
 OWN_GATE = [{"name": "example.com/mine"}]
 
 
@@ -75,14 +76,19 @@ def test_one_that_is_swapped_for_gpus_behind_a_pod_that_passed_untouched_gets_no
     hold = held(site, site.tenant(), driver.gpu_class)
     driver.wait_until_guarded(rival)
     harmless = kube.create(getattr(dra, kind)("gpus", rival.namespace, dra.request(nics)))
+    # Meanwhile Kubernetes can make no claim from the template.
+    full = {"hard": {CLAIMS: "0"}}
+    quota = kube.create(manifests.manifest("v1", "ResourceQuota", "none", rival.namespace, spec=full))
+    wait_for(lambda: kube.refresh(quota)["status"]["hard"])
     sly = kube.create(dra.pod("sly", harmless, schedulingGates=OWN_GATE))
     assert sly["spec"]["schedulingGates"] == OWN_GATE
-    (first,) = wait_for(lambda: kube.list("ResourceClaim", rival.namespace))
 
     kube.delete(harmless)
-    kube.create(getattr(driver, kind)(rival))
     if kind == "template":
-        kube.delete(first)
+        kube.create(driver.template(rival))
+    kube.delete(quota)
+    if kind == "claim":
+        wait_for(lambda: kube.create(driver.claim(rival)))
     wait_for(lambda: driver.name in str(kube.list("ResourceClaim", rival.namespace)), "the new claim")
     kube.patch(sly, {"spec": {"schedulingGates": None}})
 

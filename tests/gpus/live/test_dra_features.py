@@ -97,18 +97,30 @@ class Pool:
         ]
         for request in self.chance.sample(ways, 2):
             if not self.is_scheduled(pod := self.start(request)):
-                self.kube.delete(pod)
+                self.end(pod)
+
+    def end(self, *pods):
+        for pod in pods:
+            self.kube.delete(pod)
+        uids = [pod["metadata"]["uid"] for pod in pods]
+        wait_for(lambda: not any(uid in str(self.kube.list("ResourceClaim", EXEMPT)) for uid in uids))
+
+    def is_full(self, pod):
+        """A scheduler that is a moment behind refuses too, so it counts only once we see none free."""
+
+        def is_bound():
+            return self.kube.refresh(pod)["spec"].get("nodeName")
+
+        if not self.is_scheduled(pod):
+            wait_for(lambda: is_bound() or self.driver.tally(self.node)["free"] == 0, "none to be free")
+        return not is_bound()
 
     def check_that_the_counts_agree(self):
         """The scheduler is given one device after another, and then they are all given back."""
         one, pods = dra.request(self.driver.name, 1, dra.has(self.driver.name, productName=PRODUCT)), []
-        before = self.driver.allocated()
-        while self.is_scheduled(pod := self.start(one)):
+        while not self.is_full(pod := self.start(one)):
             pods.append(pod)
-        wait_for(lambda: self.driver.tally(self.node)["free"] == 0)
-        for each in (pod, *pods):
-            self.kube.delete(each)
-        wait_for(lambda: self.driver.allocated() == before)
+        self.end(pod, *pods)
         wait_for(lambda: self.driver.tally(self.node)["free"] == len(pods), f"{len(pods)} to be free")
         return len(pods)
 
@@ -119,6 +131,7 @@ def test_what_we_count_as_free_is_what_the_scheduler_allocates(site, seed):
     kube.create(dra.device_class(f"any.{driver.name}", dra.has(driver.name)))
     pool = Pool(driver, random.Random(seed))
     old = [kube.create(each) for each in pool.next_generation()]
+    wait_for(lambda: driver.tally(pool.node)["free"])
     whole = pool.check_that_the_counts_agree()
     assert whole >= 2
 
@@ -128,6 +141,7 @@ def test_what_we_count_as_free_is_what_the_scheduler_allocates(site, seed):
     assert driver.tally(pool.node)["allocatable"] == whole
     for each in rest:
         kube.create(each)
+    wait_for(lambda: driver.tally(pool.node)["free"])
     pool.check_that_the_counts_agree()
 
     for each in old:
