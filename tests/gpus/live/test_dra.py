@@ -76,19 +76,17 @@ def test_one_that_is_swapped_for_gpus_behind_a_pod_that_passed_untouched_gets_no
     hold = held(site, site.tenant(), driver.gpu_class)
     driver.wait_until_guarded(rival)
     harmless = kube.create(getattr(dra, kind)("gpus", rival.namespace, dra.request(nics)))
-    # Meanwhile Kubernetes can make no claim from the template.
-    full = {"hard": {CLAIMS: "0"}}
-    quota = kube.create(manifests.manifest("v1", "ResourceQuota", "none", rival.namespace, spec=full))
-    wait_for(lambda: kube.refresh(quota)["status"]["hard"])
+    # While this stands, Kubernetes can make no claim from a template.
+    quota = manifests.manifest("v1", "ResourceQuota", "none", rival.namespace, spec={"hard": {CLAIMS: "0"}})
+    if kind == "template":
+        kube.create(quota)
+        wait_for(lambda: kube.refresh(quota)["status"]["used"])
     sly = kube.create(dra.pod("sly", harmless, schedulingGates=OWN_GATE))
     assert sly["spec"]["schedulingGates"] == OWN_GATE
 
     kube.delete(harmless)
-    if kind == "template":
-        kube.create(driver.template(rival))
+    kube.create(getattr(driver, kind)(rival))
     kube.delete(quota)
-    if kind == "claim":
-        wait_for(lambda: kube.create(driver.claim(rival)))
     wait_for(lambda: driver.name in str(kube.list("ResourceClaim", rival.namespace)), "the new claim")
     kube.patch(sly, {"spec": {"schedulingGates": None}})
 
@@ -145,7 +143,10 @@ def test_a_shared_claim_is_billed_once_until_its_last_pod_ends(site, driver):
         user = wait_for(
             lambda: {tenant.api.get(f"gpu-devices/{device['id']}")["attached_to"]["name"]} - gone
         ).pop()
-        wait_for(lambda user=user: user in str(tenant.api.list("usage")), "its time to be recorded")
+        wait_for(
+            lambda user=user: f"{tenant.namespace}/{user}'" in str(tenant.api.list("usage")),
+            "its time to be recorded",
+        )
         assert [each["id"] for each in tenant.api.list("gpu-devices")] == [device["id"]]
         kubelet.finish(kube, pods["abc".index(user)])
         gone.add(user)

@@ -6,6 +6,8 @@ from gpus.allocation import devices
 from gpus.models import ForcedRelease, UsageRecord
 from tests.world import ACTOR, owned, pod, vmi
 
+pytestmark = pytest.mark.both_sources
+
 
 @pytest.fixture
 def gpu(world):

@@ -9,6 +9,8 @@ from gpus.inventory import classes
 from gpus.models import Attachment, UsageRecord
 from tests.world import ACTOR, PassFailed, Refused, owned, pod, vmi
 
+pytestmark = pytest.mark.both_sources
+
 GRACE = 120
 
 

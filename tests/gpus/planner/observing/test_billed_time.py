@@ -12,6 +12,8 @@ from gpus.passes import acting
 from tests.gpus.planner.kubelet import EPOCH, bound, ended, report, running, stored_now, waiting
 from tests.world import PassFailed, pod, vmi
 
+pytestmark = pytest.mark.both_sources
+
 # Each is written when the pod has had its GPU for 100 s. `early` is 80 s before that, and `late` 5 s.
 EXACT = {
     "a sidecar outlives the main container": lambda early, late: {

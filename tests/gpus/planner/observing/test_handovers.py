@@ -6,6 +6,8 @@ from clusters import namespaces
 from gpus.models import Attachment, Claim, UsageRecord
 from tests.world import ACTOR, pod, vm, vmi
 
+pytestmark = pytest.mark.both_sources
+
 
 @pytest.fixture
 def gpu(world):

@@ -3,6 +3,8 @@ import pytest
 from gpus.models import UsageRecord
 from tests.world import pod
 
+pytestmark = pytest.mark.both_sources
+
 GRACE = 300
 
 

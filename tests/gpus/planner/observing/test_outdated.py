@@ -6,6 +6,8 @@ from clusters.objects import names
 from gpus.models import UsageRecord
 from tests.world import pod, vmi
 
+pytestmark = pytest.mark.both_sources
+
 SHARED = {"mode": "passthrough", "resource_name": "example.com/gpu"}
 
 

@@ -9,6 +9,8 @@ from tenants.models import Event
 from tests.gpus.planner.kubelet import bound, reject, report
 from tests.world import owned, pod, vmi
 
+pytestmark = pytest.mark.both_sources
+
 numbers = itertools.count()
 
 

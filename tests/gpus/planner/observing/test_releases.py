@@ -8,6 +8,8 @@ from gpus.inventory import classes
 from gpus.models import UsageRecord
 from tests.world import ACTOR, pod, vmi
 
+pytestmark = pytest.mark.both_sources
+
 QUEUE = {"name": "example.com/queue"}
 
 

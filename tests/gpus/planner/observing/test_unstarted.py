@@ -7,6 +7,8 @@ from gpus.models import UsageRecord
 from tenants.models import Event
 from tests.world import PassFailed, owned, pod, vmi
 
+pytestmark = pytest.mark.both_sources
+
 
 def after(world, seconds):
     world.run_pass()

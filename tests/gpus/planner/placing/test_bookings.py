@@ -10,6 +10,8 @@ from gpus.models import GPUDevice, Node, UsageRecord
 from tests.gpus.planner import usage
 from tests.world import ACTOR, Refused, member, nodes_of, owned, pod
 
+pytestmark = pytest.mark.both_sources
+
 HOUR = timedelta(hours=1)
 
 

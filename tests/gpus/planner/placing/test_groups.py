@@ -12,6 +12,8 @@ from tests import markers
 from tests.world import ACTOR, Refused, member, nodes_of, pod, vmi
 from workers.machines.pools.forecasting import Forecast
 
+pytestmark = pytest.mark.both_sources
+
 ON_ONE_FABRIC = {names.SAME_FABRIC: "true"}
 
 
@@ -268,6 +270,7 @@ def test_it_fills_its_holds_and_pays_on_demand_only_for_the_rest(world, gpu):
     assert sorted(bool(device.within) for device in world.on_demand()) == [False, True, True]
 
 
+@pytest.mark.plugin_only
 def test_machines_are_worth_buying_only_for_as_many_whole_groups_as_the_quota_allows(world, gpu):
     world.quota(24)
     for group in ("x", "y"):

@@ -13,6 +13,8 @@ from tests.gpus.planner import kubelet
 from tests.spot import TERMS
 from tests.world import ACTOR, SPOT, PassFailed, member, nodes_of, owned, pod, vmi
 
+pytestmark = pytest.mark.both_sources
+
 
 def test_the_owners_gate_opens_when_the_borrowers_containers_are_gone_and_not_before(world, market):
     hold = world.hold(market.gpu, 8, lend=True)

@@ -10,6 +10,8 @@ from gpus.models import GPUDevice, Node, UsageRecord
 from tests.gpus.planner import usage
 from tests.world import ACTOR, Refused, nodes_of, owned, pod, vm, vmi
 
+pytestmark = pytest.mark.both_sources
+
 
 @pytest.fixture
 def gpu(world):

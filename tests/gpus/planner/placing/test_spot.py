@@ -15,6 +15,8 @@ from gpus.models import GPUDevice, KeptRoom, Node
 from tests.spot import TERMS
 from tests.world import ACTOR, SPOT, Refused, member, nodes_of, owned, pod, vm, vmi
 
+pytestmark = pytest.mark.both_sources
+
 
 def test_spot_runs_on_free_gpus_and_they_stay_on_sale(world, market):
     assert nodes_of(market.spot("cheap", 6)) == ["n1"]

@@ -12,6 +12,8 @@ from tests.api import client_of
 from tests.gpus.planner.observing.faults import GRACE, HOUR, later, reasons, row
 from tests.world import ACTOR, pod
 
+pytestmark = pytest.mark.both_sources
+
 
 def billed_seconds(world):
     now = world.clock.now

@@ -10,6 +10,8 @@ from tests.api import client_of
 from tests.gpus.planner.observing.faults import GRACE, HOUR, QUIET, XID, later, reasons, row
 from tests.world import ACTOR, pod
 
+pytestmark = pytest.mark.both_sources
+
 
 def test_a_tenant_is_told_without_the_node_and_sees_only_its_own_part(world, gpu):
     node, globex = world.node("secret-node", gpu, 2), world.add_tenant("globex")

@@ -10,6 +10,8 @@ from tests.api import client_of
 from tests.gpus.planner.observing.faults import GRACE, HOUR, QUIET, XID, later, row
 from tests.world import ACTOR, pod
 
+pytestmark = pytest.mark.both_sources
+
 
 def test_a_quarantine_keeps_new_work_out_until_the_quiet_period_is_over_across_a_restart(world, gpu):
     node = world.node("n1", gpu, 2)
