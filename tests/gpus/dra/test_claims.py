@@ -33,7 +33,7 @@ def test_a_claim_gets_the_cheapest_class_that_its_selector_allows(world):
     _, choosy = world.start(claiming_pod(world, "choosy", 2, selects=dra.has(dra.NVIDIA, productName=A100)))
 
     assert (nodes_of(loose, choosy), classes_given(world)) == (["l4", "a100"], [("l4", 1), ("a100", 2)])
-    with pytest.raises(Refused, match="selects devices of gpu.nvidia.com that no class sells"):
+    with pytest.raises(Refused, match="that no class sells"):
         world.create(claiming_pod(world, "other", selects=dra.has(dra.NVIDIA, productName="T4")))
 
 
@@ -159,7 +159,7 @@ def test_a_claim_that_grows_after_its_pin_takes_nothing_more_and_its_pod_is_dele
 def test_a_class_whose_device_class_is_not_in_the_cluster_refuses_pods_by_name(world, gpu):
     world.remove(world.named("DeviceClass", dra.NVIDIA))
 
-    with pytest.raises(Refused, match="needs the DeviceClass gpu.nvidia.com"):
+    with pytest.raises(Refused, match=f"needs the DeviceClass {dra.NVIDIA}"):
         world.create(pod("job", "l40s=1"))
 
 

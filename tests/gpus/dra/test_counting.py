@@ -37,7 +37,7 @@ def test_classes_that_one_device_could_be_of_conflict(world, gpu):
     later = world.dra_class("a100", attributes={"productName": A100})
     world.dra_node("n1", dra.cards(2, A100))
 
-    assert [each["type"] for each in world.status(later).conditions][0] == "ResourceNameConflict"
+    assert world.status(later).conditions[0]["type"] == "ResourceNameConflict"
     assert (world.status(gpu).free, world.status(later).free) == (2, 0)
 
 

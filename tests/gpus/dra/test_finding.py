@@ -41,7 +41,8 @@ def test_a_class_is_proposed_for_each_product_and_profile_and_none_for_other_dev
     world.dra_node("n1", [*dra.cards(2, A100), *parts(14, "1g.10gb"), *parts(2, "3g.40gb"), twin])
     world.dra_node("n2", dra.cards(4, L4, memory="24Gi"))
     world.see(dra.resource_slice("n1", "compute-domain.nvidia.com", [dra.device("channel-0", {})]))
-    assert "14, each 1/7 of a card" in text_of(client := signed_in("operator"), url(GPUClass, "discover"))
+    client = signed_in("operator")
+    assert "14, each 1/7 of a card" in text_of(client, url(GPUClass, "discover"))
 
     made = create_all(client)
 
