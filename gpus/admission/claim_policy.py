@@ -15,7 +15,17 @@ _FINALIZER = "resource.kubernetes.io/delete-protection"
 IS_A_CLAIM = "request.resource.resource == 'resourceclaims'"
 
 
-def checks(drivers: Collection[str], is_a_scheduler: str) -> list[tuple[str, str]]:
+def beside(
+    others: list[tuple[str, str]], drivers: Collection[str], is_a_scheduler: str
+) -> list[tuple[str, str]]:
+    """They join a policy that exists anyway, since a cluster lets gpuplane change its policies only by name."""
+    return [
+        *((message, f"{IS_A_CLAIM} || ({cel})") for message, cel in others),
+        *((message, f"!({IS_A_CLAIM}) || ({cel})") for message, cel in _checks(drivers, is_a_scheduler)),
+    ]
+
+
+def _checks(drivers: Collection[str], is_a_scheduler: str) -> list[tuple[str, str]]:
     """Each is a message, and what must hold of a write to a claim or its status."""
     cleared = f"{{0}}.metadata.?annotations[?'{names.CLEARED_FOR}'].orValue('')".format
     for_a_gated_pod = f"{{0}}.metadata.?annotations[?'{_MADE_BY_A_SCHEDULER}'].hasValue()".format

@@ -18,7 +18,7 @@ from clusters.models import Cluster
 from clusters.objects import Json, names
 from gpus.admission import claim_policy
 from gpus.domain.dra.catalogue import Guarded
-from gpus.domain.dra.source import is_from_dra
+from gpus.domain.dra_source import is_from_dra
 from gpus.domain.offers import Offers
 
 API = "admissionregistration.k8s.io/v1"
@@ -139,7 +139,13 @@ def manifests(
         is_a_scheduler = (
             f"request.userInfo.username in {json.dumps(cluster.schedulers)} || ({_IS_A_SCHEDULER})"
         )
-        edits = _with_claims(*edits, claim_policy.checks(dra.drivers, is_a_scheduler), is_us)
+        rules, checks, unless = edits
+        of_claims = rule(["CREATE", "UPDATE"], "resource.k8s.io", "resourceclaims", "resourceclaims/status")
+        edits = (
+            [*rules, of_claims],
+            claim_policy.beside(checks, dra.drivers, is_a_scheduler),
+            f"({claim_policy.IS_A_CLAIM} ? {is_us} : ({unless}))",
+        )
     return [
         configuration(
             "Mutating",
@@ -269,21 +275,6 @@ def _gate_checks(
         [*creates, rule(["CREATE"], "", *_BINDINGS)],
         [(must_wait, f"{is_binding} || !({gpu_pod})"), *checks],
         f"({is_binding} ? {is_us} : {is_gated})",
-    )
-
-
-def _with_claims(
-    rules: list[Json], checks: list[Check], unless: str, of_claims: list[Check], is_us: str
-) -> tuple[list[Json], list[Check], str]:
-    """In a policy that exists anyway, since a cluster lets gpuplane change its policies only by name."""
-    is_claim = claim_policy.IS_A_CLAIM
-    return (
-        [*rules, rule(["CREATE", "UPDATE"], "resource.k8s.io", "resourceclaims", "resourceclaims/status")],
-        [
-            *((message, f"{is_claim} || ({cel})") for message, cel in checks),
-            *((message, f"!({is_claim}) || ({cel})") for message, cel in of_claims),
-        ],
-        f"({is_claim} ? {is_us} : ({unless}))",
     )
 
 

@@ -14,7 +14,7 @@ from gpus.admission.review import Review
 from gpus.allocation import grants
 from gpus.allocation.grants import Grant
 from gpus.domain import asks
-from gpus.domain.dra.source import is_from_dra
+from gpus.domain.dra_source import is_from_dra
 from gpus.domain.offers import Offer, excess, with_tolerations
 from gpus.models import GPUDevice
 

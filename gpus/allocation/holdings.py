@@ -131,7 +131,7 @@ def _leave_out_commitments(holdings: Holdings) -> None:
     committed_holds = {device.pk for device in holdings.devices if device.reservation_id in commitments}
     inside = {device.attachment for device in holdings.devices if device.within_id in committed_holds}
     outside = {device.attachment for device in holdings.devices if device.node} - inside - {None}
-    uids = {user.uid for user in outside if user}
+    uids = {user.uid for user in outside if user} | _sharing_claims_with(outside, holdings)
     holdings.instances = [instance for instance in holdings.instances if instance.uid in uids]
     holdings.devices = [
         device
@@ -147,3 +147,15 @@ def _leave_out_commitments(holdings: Holdings) -> None:
         for each in holdings.managed
         if each.key in keys or not (each.uses_shared_holds and (each.namespace, each.gpu_class_id) in served)
     ]
+
+
+def _sharing_claims_with(users: Collection[Attachment | None], holdings: Holdings) -> set[str]:
+    """The UIDs of the pods that use those workloads' devices through a DRA claim. Each would inherit them."""
+    with_devices = {device.attachment.uid for device in holdings.devices if device.attachment}
+    if not (others := {instance.uid for instance in holdings.instances} - with_devices):
+        return set()
+    by_id = {device.pk: device for device in holdings.devices}
+    # A workload's row names the shared hold in place of a device within that.
+    shown = {by_id.get(d.within_id or d.pk, d).name for d in holdings.devices if d.attachment in users}
+    rows = Workload.objects.filter(instance_uid__in=others).exclude(phase=WorkloadPhase.WAITING)
+    return {row.instance_uid for row in rows if not shown.isdisjoint(row.devices)}

@@ -16,7 +16,7 @@ from clusters.objects.facts import Node, Pod, Scheduling
 from clusters.objects.facts.devices import Selection
 from clusters.objects.quantities import CPU, MEMORY, Amounts
 from core.errors import Invalid
-from gpus.domain.dra.source import DraSource
+from gpus.domain.dra_source import DraSource
 from gpus.domain.phases import ClassMode
 from gpus.domain.reasons import Reason, Wait
 from gpus.domain.timelines import Load

@@ -10,9 +10,9 @@ from clusters.objects.facts import Node
 from clusters.objects.facts.devices import DRIVER, DeviceClass, qualified
 from core.wording import some
 from gpus.domain.dra import stock, unsold
-from gpus.domain.dra.source import DraSource, is_a_profile
 from gpus.domain.dra.stock import Published
 from gpus.domain.dra.translation import Translator
+from gpus.domain.dra_source import DraSource, is_a_profile
 from gpus.domain.offers import Offers
 from gpus.domain.phases import ClassMode
 from gpus.inventory import card_parts

@@ -17,7 +17,7 @@ from clusters.objects import quantities
 from core.compiled_queries import compiled
 from core.fields import Identified, name_field
 from gpus.domain import cards
-from gpus.domain.dra.source import DraSource
+from gpus.domain.dra_source import DraSource
 from gpus.domain.offers import Offer, Offers
 from gpus.domain.phases import ClassMode
 from gpus.models.fields import AT_MOST_INT32, GPU_COUNT, choices, price_field, share_field

@@ -65,6 +65,9 @@ class Pod(Runnable, frozen=True, kw_only=True):
     is_node_bound: bool = False
     # It has resource claims, or names a scheduler of its own, so only a scheduler knows where it fits.
     needs_scheduler: bool = False
+    # Of its extended resources: those that the scheduler served from DRA, and those that an init container hands on.
+    served_from_dra: tuple[str, ...] = ()
+    handed_on: tuple[str, ...] = ()
     # Its activeDeadlineSeconds, or 0, and its terminationGracePeriodSeconds.
     deadline_seconds: int = 0
     grace_seconds: int = USUAL_GRACE_SECONDS

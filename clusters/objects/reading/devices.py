@@ -1,5 +1,6 @@
 """The objects of Dynamic Resource Allocation."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from clusters.objects import Json, quantities
@@ -25,6 +26,20 @@ def entries(workload: Json) -> list[Json]:
         # A status that names no claim says that none is needed.
         if made.get(entry["name"], True)
     ]
+
+
+def extended_resources(pod: Json, requests: quantities.Amounts) -> Json:
+    spec, mappings = pod["spec"], dig(pod, "status", "extendedResourceClaimStatus", "requestMappings") or []
+    containers = [*inits, *(spec.get("containers") or [])] if (inits := spec.get("initContainers")) else []
+    each_apart = sum(
+        (Counter(quantities.requests_of(each.get("resources"))) for each in containers), Counter[str]()
+    )
+    return {
+        "served_from_dra": sorted({each["resourceName"] for each in mappings}),
+        "handed_on": sorted(
+            name for name, n in each_apart.items() if "/" in name and n > requests.get(name, 0)
+        ),
+    }
 
 
 def _device_class(obj: Json) -> Json:

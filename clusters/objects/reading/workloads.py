@@ -30,18 +30,23 @@ def _pod(obj: Json) -> Json:
     spec, pod = obj["spec"], _runnable(obj, obj) | pod_status.read(obj)
     owner_kind = dig(pod["owner"], "kind")
     is_launcher = owner_kind == names.VMI and names.LAUNCHER_LABEL in pod["labels"].items()
-    return pod | {
-        "requests": scheduling.requests_of_pod(obj),
-        "scheduling": scheduling.of_pod(obj),
-        "node": spec.get("nodeName", ""),
-        "gates": [gate["name"] for gate in spec.get("schedulingGates") or []],
-        "vmi_uid": pod["owner"]["uid"] if is_launcher else "",
-        "is_node_bound": owner_kind in ("DaemonSet", "Node"),
-        "needs_scheduler": bool(spec.get("resourceClaims"))
-        or (spec.get("schedulerName") or _DEFAULT_SCHEDULER) != _DEFAULT_SCHEDULER,
-        "deadline_seconds": min(spec.get("activeDeadlineSeconds") or 0, _LONGEST_SECONDS),
-        "grace_seconds": max(0, min(_grace(spec), _LONGEST_SECONDS)),
-    }
+    requests = scheduling.requests_of_pod(obj)
+    return (
+        pod
+        | devices.extended_resources(obj, requests)
+        | {
+            "requests": requests,
+            "scheduling": scheduling.of_pod(obj),
+            "node": spec.get("nodeName", ""),
+            "gates": [gate["name"] for gate in spec.get("schedulingGates") or []],
+            "vmi_uid": pod["owner"]["uid"] if is_launcher else "",
+            "is_node_bound": owner_kind in ("DaemonSet", "Node"),
+            "needs_scheduler": bool(spec.get("resourceClaims"))
+            or (spec.get("schedulerName") or _DEFAULT_SCHEDULER) != _DEFAULT_SCHEDULER,
+            "deadline_seconds": min(spec.get("activeDeadlineSeconds") or 0, _LONGEST_SECONDS),
+            "grace_seconds": max(0, min(_grace(spec), _LONGEST_SECONDS)),
+        }
+    )
 
 
 def _grace(spec: Json) -> int:

@@ -54,10 +54,10 @@ class Catalogue:
             for offer, source in self.offers.from_dra.items()
             if source.device_class == name and offer.could_give(request.selection)
         ]
-        named = [
-            each for each in sources if each.profile and each.profile.items() <= request.selection.items()
-        ]
-        resources = {source.resource for source in named or sources}
+        # A class that names no profile takes what selects none of the others'.
+        selected = [each for each in sources if each.profile.items() <= request.selection.items()]
+        closest = max(selected, key=lambda each: len(each.profile), default=None)
+        resources = {closest.resource} if closest else {source.resource for source in sources}
         if not resources:
             raise asks.invalid(f"selects devices of {name} that no class sells here")
         if len(resources) > 1:

@@ -15,7 +15,7 @@ from core.errors import Refusal
 from gpus.domain import asks
 from gpus.domain.dra import own_claims
 from gpus.domain.dra.catalogue import Catalogue
-from gpus.domain.dra.source import is_from_dra
+from gpus.domain.dra_source import is_from_dra
 from gpus.domain.offers import MAX_COUNT, allows
 from gpus.domain.reasons import Reason, Wait
 
@@ -24,6 +24,10 @@ W = TypeVar("W", bound=Runnable)
 FindClaim = Callable[[ClaimEntry], ResourceClaim | None]
 
 NOT_FOR_VMS = "is for GPUs that are sold only to pods. For a VM, choose a passthrough or vGPU class"
+HANDED_ON = (
+    "is in an init container and in another. From DRA, each may get cards of its own, so they can't be counted. "
+    "Ask in one of them, or let them share a ResourceClaim"
+)
 
 
 def before_start(
@@ -41,6 +45,8 @@ def before_start(
     for name in _extended_names(workload, catalogue):
         try:
             ask = _of_extended(workload, name, catalogue)
+            if isinstance(workload, Pod) and name in workload.handed_on:
+                raise asks.invalid(HANDED_ON)
         except Refusal as refusal:
             if name not in catalogue.offers.resources:
                 holdups.append(_holdup(f"Its request for {name}", refusal))
@@ -72,7 +78,8 @@ def on_node(
         with suppress(Refusal):
             ask = _of_extended(pod, name, catalogue)
             # The scheduler prefers a device plugin, on a node that has one.
-            if node and ask.resource in node.stocks and not node.allocatable.get(name):
+            could_only_be_dra = node and ask.resource in node.stocks and not node.allocatable.get(name)
+            if name in pod.served_from_dra or could_only_be_dra:
                 found.append(replace(ask, is_allocated=True))
                 served_from_dra.append(name)
     return _asking(pod, found, served_from_dra)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from clusters.objects.facts import Node, Pod
 from clusters.objects.quantities import CPU, MEMORY, PODS, Amounts
-from gpus.domain.dra.source import is_from_dra
+from gpus.domain.dra_source import is_from_dra
 from gpus.domain.ledger_rows import NodeState
 from gpus.domain.node_health import lacking_gpus, not_written_off
 from gpus.domain.timelines import Load

@@ -55,6 +55,17 @@ def test_a_claim_that_could_get_another_profile_must_select_its_own(world):
         world.create(claiming_pod(world, "again", device_class=MIG))
 
 
+def test_a_class_that_names_no_profile_takes_the_claims_that_select_none(world):
+    world.dra_class("large", MIG, {"profile": "3g.40gb"})
+    world.dra_class("any", MIG)
+    world.dra_node("n1", parts(7, "1g.10gb"))
+
+    world.start(claiming_pod(world, "loose", device_class=MIG))
+    world.start(pod("annotated", "any=2"))
+
+    assert (classes_given(world), told(world, "annotated")) == ([("any", 1), ("any", 2)], ("Running", ""))
+
+
 def test_an_annotated_pod_gets_claims_that_are_made_only_once_it_has_a_node(world):
     world.dra_class("small", MIG, {"profile": "1g.10gb"})
     job = world.create(pod("job", "small=40"))
@@ -215,6 +226,27 @@ class TestWhereADeviceClassServesAResourceName:
         assert implicit in enforced(world)
         with pytest.raises(Refused, match="isn't sold"):
             world.create(manifests.pod("sly", "acme", {implicit: 1}))
+
+    def test_one_that_the_scheduler_may_give_more_cards_than_it_asks_for_is_refused(self, world):
+        init = manifests.container("init", {self.NAME: 1})
+        world.create(
+            manifests.pod(
+                "sidecar", "acme", {self.NAME: 1}, initContainers=[init | {"restartPolicy": "Always"}]
+            )
+        )
+
+        with pytest.raises(Refused, match="in an init container and in another"):
+            world.create(manifests.pod("init", "acme", {self.NAME: 1}, initContainers=[init]))
+
+    def test_one_that_runs_stays_a_gpu_pod_while_its_driver_restarts(self, world):
+        _, plain = world.start(manifests.pod("plain", "acme", {self.NAME: 1}))
+        plain["status"]["extendedResourceClaimStatus"] = {"requestMappings": [{"resourceName": self.NAME}]}
+        world.see(plain)
+
+        world.remove(world.named("ResourceSlice", f"new-{dra.NVIDIA}"))
+        world.run_pass()
+
+        assert told(world, "plain") == ("Running", "")
 
     def test_a_vm_that_names_it_is_refused(self, world):
         with pytest.raises(Refused, match="sold only to pods"):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from clusters.objects import names
 from controlplane.sandbox import dra
-from gpus.allocation import devices
+from gpus.allocation import devices, holdings
 from gpus.inventory import classes
 from gpus.models import Attachment, GPUDevice, UsageRecord
 from tenants import tenancy
@@ -124,6 +124,19 @@ def test_so_does_the_firm_end_of_their_hold(world, gpu, claim):
     world.run_pass()
 
     assert set(world.api.stops) == {"a", "b"}
+
+
+@pytest.mark.parametrize(("is_committed", "stopped"), [(False, {"a", "b"}), (True, set())])
+def test_a_spent_budget_stops_them_all_unless_they_are_in_a_commitment(
+    world, gpu, claim, is_committed, stopped
+):
+    if is_committed:
+        world.reserve(gpu, 1, 2, hours=(0, 1), price_per_gpu_hour=1)
+    start(world, claim, "a", "b")
+
+    (found,) = holdings.of([world.tenant.pk], without_commitments=True).values()
+
+    assert ({each.name for each in found.instances}, told(world, "b")) == (stopped, ("Running", ""))
 
 
 def test_a_suspended_tenant_starts_no_more_of_them(world, claim):
