@@ -123,6 +123,7 @@ class _Survey:
             (self._exempt_users, "exempt namespaces", "No exempt namespace is a tenant's, or uses GPUs."),
             (self.dra.uncovered, "DRA devices", "No DRA driver has GPUs without a class."),
             (self.dra.offered_twice, "DRA", "No node has GPUs from both a device plugin and a DRA driver."),
+            (self.dra.stranded, "DRA claims", "No claim keeps GPUs without a pod."),
             (self.dra.device_classes, "DeviceClasses", "No DeviceClass is missing or unclear."),
             (self._ungated, "pending pods", "No GPU pod waits where gpuplane can't place it."),
             (self._repelling, "anti-affinity", "No tenant's pod has an anti-affinity for other namespaces."),

@@ -55,6 +55,13 @@ class DraCheck:
             "turn one of the two off there."
         )
 
+    def stranded(self) -> str:
+        claims = _some(self.translator.stranded)
+        return claims and (
+            f"The claims {claims} have GPUs and no pod, so nobody can use those. If that lasts, clear each one's "
+            "status.allocation and status.reservedFor."
+        )
+
     def device_classes(self) -> str:
         catalogue, said = self.catalogue, []
         publishing = {each["driver"] for each in self.slices}

@@ -22,7 +22,6 @@ from gpus.admission.review import Review
 from gpus.allocation import attaching, grants
 from gpus.allocation.grants import Grant
 from gpus.domain import asks
-from gpus.domain.dra import demand
 from gpus.models import Attachment
 
 W = TypeVar("W", bound=Runnable)
@@ -43,7 +42,7 @@ def admit(review: Review, workload: Runnable, grant: Grant) -> UUID:
     """The attachment id to stamp. An id in no ledger is safe too: the pass judges that pod afresh."""
     can_wait = workload.owner is not None
     # Another pod may have a claim that it names, and then it takes nothing more. Only a pass can tell.
-    may_share = bool(demand.claims_of(workload))
+    may_share = any(ask.is_shareable for ask in workload.device_asks)
     is_kept = not (may_share or workload.claim_holdup or review.is_dry_run)
     attach = partial(_attach, review, workload, is_kept=is_kept)
     try:

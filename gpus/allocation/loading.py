@@ -9,6 +9,7 @@ from uuid import UUID
 from django.conf import settings
 from django.db import transaction
 from django.db.models import Max, QuerySet
+from django.utils import timezone
 
 from clusters import kube, locks, mirror
 from clusters.mirror.kinds import DRA_KINDS
@@ -119,7 +120,7 @@ class Loader:
 
     def _start(self, hoster_settings: HosterSettings) -> None:
         self.snapshot = Snapshot(hoster_settings)
-        self.translator = Translator(hoster_settings.offers)
+        self.translator = Translator(hoster_settings.offers, timezone.now())
         self.is_new = True
         self._built_at = time.monotonic()
         self._revisions: dict[str, int] = {}

@@ -9,7 +9,7 @@ from clusters.validation import validate_dra, validate_quantity
 from core import money
 from gpus.domain import cards
 from gpus.domain.reasons import Condition
-from gpus.inventory import audiences, availability, classes, spot_terms
+from gpus.inventory import audiences, availability, class_checks, classes, spot_terms
 from gpus.models import ClassStatus, GPUClass
 from tenants.api.serializers import Money, Reference, RowSerializer
 from tenants.api.views import ByName, Managed
@@ -209,13 +209,15 @@ class GPUClasses(ByName, Managed):
         return rows.offered_to([tenant.pk]) if tenant else rows
 
     def warnings_about(self, created: GPUClass) -> list[str]:
-        return audiences.warnings_for(created)
+        return audiences.warnings_for(created) + class_checks.warnings_about_source(created)
 
     def perform_update(self, serializer: Any) -> None:
         self.warnings += spot_terms.warnings_before(serializer.instance, serializer.validated_data)
         gpu_class = serializer.save()
         if serializer.validated_data.keys() & audiences.LISTS.keys():
             self.warnings += audiences.warnings_for(gpu_class)
+        if "dra" in serializer.validated_data:
+            self.warnings += class_checks.warnings_about_source(gpu_class)
 
     def get_serializer_context(self) -> dict[str, Any]:
         tenant = getattr(self.request.auth, "tenant", None) if self.request else None

@@ -41,7 +41,7 @@ def sellable(resource: str, workload: Runnable, offers: Offers) -> list[Offer]:
     """The classes of the resource whose limits it is within, cheapest first. If there is none, all of them."""
     owners = offers.owners(resource, for_vm=not isinstance(workload, Pod))
     for ask in (each for each in workload.device_asks if each.resource == resource):
-        owners = [offer for offer in owners if offer.could_give(ask.selection)]
+        owners = [offer for offer in owners if offer.could_give(ask)]
     if asks.is_spot(workload):
         as_spot = (offer for offer in owners if offer.spot_price is not None)
         owners = sorted(as_spot, key=lambda offer: offer.spot_price or 0) or owners
@@ -59,6 +59,8 @@ def _ranked(
     resource: str, workload: Runnable, offers: Offers, nodes: Nodes, had: Collection[Offer]
 ) -> list[Offer]:
     owners, wish = sellable(resource, workload, offers), workload.scheduling
+    if not owners and any(ask.resource == resource for ask in workload.device_asks):
+        raise asks.invalid("No class that its resource claims select is offered to you in this cluster.")
     if not owners and not offers.owners(resource, for_vm=isinstance(workload, Pod)):
         raise asks.invalid(f"No class of {resource} is offered to you in this cluster. Ask your hoster.")
     if not owners:

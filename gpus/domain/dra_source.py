@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from clusters.objects.facts.devices import DRIVER, Selection, qualified
+from clusters.objects.facts.devices import DRIVER, Likenesses, Selection, qualified
 
 # No Kubernetes resource has capitals in its domain.
 _PREFIX = "DeviceClass/"
@@ -29,6 +29,12 @@ class DraSource:
     def resource(self) -> str:
         """As with a device plugin, products share a name and are told apart by node. Each profile has its own."""
         return _PREFIX + "/".join([self.device_class, *(self.profile[name] for name in sorted(self.profile))])
+
+
+def is_like(attributes: Selection, likenesses: Likenesses) -> bool:
+    """An attribute that isn't given could have any value."""
+    given = ((attributes[name].lower(), texts) for name, texts in likenesses.items() if name in attributes)
+    return all(any(text in value for text in texts) for value, texts in given)
 
 
 def is_a_profile(attribute: str) -> bool:

@@ -29,9 +29,16 @@ def is_stopping(device: Device, clearing: timedelta, now: datetime) -> bool:
 
 
 def of_workload(workload: Runnable | None, starts_at: datetime, clearing: timedelta) -> datetime | None:
-    if not (isinstance(workload, Pod) and workload.deadline_seconds):
+    """Of its GPUs. Another pod may keep those of a DRA claim that it names, whatever its own deadline."""
+    if not isinstance(workload, Pod) or any(ask.is_shareable for ask in workload.device_asks):
         return None
-    return starts_at + START_LAG + timedelta(seconds=workload.deadline_seconds) + grace_of(workload, clearing)
+    return of_pod(workload, starts_at, clearing)
+
+
+def of_pod(pod: Pod, starts_at: datetime, clearing: timedelta) -> datetime | None:
+    if not pod.deadline_seconds:
+        return None
+    return starts_at + START_LAG + timedelta(seconds=pod.deadline_seconds) + grace_of(pod, clearing)
 
 
 def grace_of(pod: Pod, clearing: timedelta) -> timedelta:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from clusters.objects.facts import Node, NodeCondition
 from clusters.objects.quantities import Amounts
+from gpus.domain.dra_source import is_from_dra
 from gpus.domain.offers import Offers
 
 
@@ -126,7 +127,9 @@ def fault_of(
     if short := not_written_off(lacking_gpus(node, expected), written_off):
         shares = (f"{node.allocatable.get(name, 0)} of its {expected[name]} {name}" for name in short)
         cause = Cause.GPUS_MISSING if node.unallocatable.keys().isdisjoint(short) else Cause.GPUS_UNHEALTHY
-        return Fault(cause, f"It offers {' and '.join(shares)}.")
+        has_none = any(is_from_dra(name) and name not in node.stocks for name in short)
+        advice = " Check that its DRA driver runs, and that the DeviceClass exists." * has_none
+        return Fault(cause, f"It offers {' and '.join(shares)}.{advice}")
     if any(stock.is_being_republished for stock in node.stocks.values()):
         return Fault(Cause.GPUS_MISSING, "Its DRA driver has published only a part of a pool.")
     if keeps_rejecting:

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from clusters import matching
 from clusters.objects import Json, quantities
 from clusters.objects.facts import Node, Pod, Scheduling
-from clusters.objects.facts.devices import Selection
+from clusters.objects.facts.devices import DeviceAsk, DeviceRequest
 from clusters.objects.quantities import CPU, MEMORY, Amounts
 from core.errors import Invalid
-from gpus.domain.dra_source import DraSource
+from gpus.domain.dra_source import DraSource, is_like
 from gpus.domain.phases import ClassMode
 from gpus.domain.reasons import Reason, Wait
 from gpus.domain.timelines import Load
@@ -95,9 +95,10 @@ class Offer:
             has_resource = self.resource in node.stocks and node.stocks[self.resource].gpu_class == self.name
         return has_resource and matching.has_labels(node.labels, self.node_selector)
 
-    def could_give(self, selection: Selection) -> bool:
-        """Whether a device could be this class's and have those attributes."""
-        return self.dra is None or matching.can_overlap(self.dra.selection, selection)
+    def could_give(self, wish: DeviceRequest | DeviceAsk) -> bool:
+        """Whether a device of this class could be one that it selects."""
+        own = self.dra.selection if self.dra else {}
+        return matching.can_overlap(own, wish.selection) and is_like(own, wish.likenesses)
 
     def overlaps(self, other: "Offer") -> bool:
         """Whether one GPU could be of both classes."""
@@ -105,7 +106,9 @@ class Offer:
             self.resource == other.resource
             and not (self.absent or other.absent)
             and matching.can_overlap(self.node_selector, other.node_selector)
-            and (other.dra is None or self.could_give(other.dra.selection))
+            and (
+                not (self.dra and other.dra) or matching.can_overlap(self.dra.selection, other.dra.selection)
+            )
         )
 
 

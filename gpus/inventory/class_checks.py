@@ -6,10 +6,11 @@ from typing import Any
 from django.db.models import QuerySet
 
 from clusters import matching, mirror
+from clusters.models import Cluster
 from clusters.objects import Json, quantities
 from core.errors import Conflict, Invalid
 from core.wording import some
-from gpus.allocation import devices
+from gpus.allocation import devices, translated
 from gpus.domain.phases import ClassMode
 from gpus.models import GPUClass, GPUDevice
 
@@ -79,3 +80,16 @@ def refuse_unusable_caps(gpu_class: GPUClass, changes: dict[str, Any]) -> None:
                 f"{cap_field} ({cap}) is below {share_field} ({share}), "
                 "so a hold would set aside more than its workload may use.",
             )
+
+
+def warnings_about_source(gpu_class: GPUClass) -> list[str]:
+    """A DRA source has three names to mistype."""
+    if not (offer := gpu_class.offer).dra:
+        return []
+    nodes = (node for pk in Cluster.objects.values_list("pk", flat=True) for node in translated.nodes(pk))
+    if any(map(offer.is_served_by, nodes)):
+        return []
+    return [
+        "No node has devices for it. Either none has that DeviceClass, driver and attributes, or an earlier class "
+        "sells them. `gpuplane cluster check` lists the devices that no class covers."
+    ]

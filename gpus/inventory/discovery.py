@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 
-from clusters import matching, mirror
+from clusters import matching
 from clusters.models import Cluster
 from clusters.objects.facts import Node
 from core.wording import counted, some
@@ -34,8 +34,8 @@ Selector = tuple[tuple[str, str], ...]
 
 def discover() -> Findings:
     offers, found = GPUClass.offers(), Findings()
-    cluster_ids = list(Cluster.objects.values_list("pk", flat=True))
-    nodes = [node for pk in cluster_ids for node in mirror.nodes(pk)]
+    clusters = [translated.translator(pk, offers) for pk in Cluster.objects.values_list("pk", flat=True)]
+    nodes = [node for cluster in clusters for _, node in sorted(cluster.nodes.items())]
     taken = set(offers.by_name)
     for resource, having in sorted(uncovered_resources(nodes, offers).items()):
         if not (_FOR_PODS.fullmatch(resource.partition("/")[2]) or _CARD.fullmatch(resource)):
@@ -44,7 +44,10 @@ def discover() -> Findings:
             continue
         rivals = {offer.name: offer.node_selector for offer in offers.all if offer.resource == resource}
         by_product = defaultdict(list)
-        for node in having:
+        if twice := [node.name for node in having if node.stocks]:
+            said = f"{some(twice)} sells GPUs from DRA. If these are the same cards, turn the device plugin off there."
+            found.others.append((resource, said))
+        for node in (each for each in having if not each.stocks):
             by_product[_product(node, resource)].append(node)
         # Nodes that name no product come last, since a selector for them is the likeliest to overlap.
         for product, same in sorted(by_product.items(), key=lambda item: (not item[0], item[0])):
@@ -60,7 +63,7 @@ def discover() -> Findings:
             found.proposals.append(
                 Proposal(values, len(same), sum(node.allocatable[resource] for node in same))
             )
-    dra_discovery.discover((translated.translator(pk, offers) for pk in cluster_ids), offers, taken, found)
+    dra_discovery.discover(clusters, offers, taken, found)
     return found
 
 
@@ -102,6 +105,8 @@ def propose(resource: str, product: Selector, nodes: list[Node], taken: set[str]
     named = next((value for label, value in product if label in PRODUCT_LABELS), "")
     card = named if named and mode == ClassMode.CONTAINER else kind
     profile = kind if kind.startswith("mig-") and named else ""
+    if card_parts.time_slicing(resource, nodes[0]) and "shared" not in f"{card} {profile}".lower():
+        profile = f"{profile} shared".strip()
     fraction = (
         card_parts.of_resource(resource, named, nodes[0]) if mode == ClassMode.CONTAINER else Fraction(1)
     )

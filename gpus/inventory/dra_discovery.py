@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from clusters import matching
@@ -46,31 +46,21 @@ def discover(clusters: Iterable[Translator], offers: Offers, taken: set[str], fo
     kinds: dict[Kind, list[tuple[Node, list[Published]]]] = defaultdict(list)
     left_out: dict[tuple[str, str], set[str]] = defaultdict(set)
     for cluster in clusters:
-        on_nodes: dict[str, dict[Kind, list[Published]]] = defaultdict(lambda: defaultdict(list))
+        on_nodes: dict[str, dict[tuple[Kind, ...], list[Published]]] = defaultdict(lambda: defaultdict(list))
         for node, each in unsold.devices(cluster):
             driver = each.device.attributes[DRIVER]
             if "gpu" not in driver:
                 left_out[driver, NO_GPU].add(node.name)
-            elif device_class := _device_class_of(each, cluster.catalogue.device_classes.values()):
-                on_nodes[node.name][_kind_of(each, device_class)].append(each)
+            elif having_it := _device_classes_of(each, cluster.catalogue.device_classes.values()):
+                on_nodes[node.name][tuple(_kind_of(each, one) for one in having_it)].append(each)
             else:
                 left_out[driver, NO_DEVICE_CLASS].add(node.name)
         for name, own in on_nodes.items():
-            node = cluster.nodes[name]
-            having_a_class = [each for each in cluster.published_on(name) if stock.is_sold(each, node)]
-            resources = set(node.stocks)
-            # Whole cards come before their parts.
-            for kind, devices in sorted(
-                own.items(), key=lambda item: (bool(item[0].source.profile), item[0])
-            ):
-                if stock.overlap([*having_a_class, *devices]):
-                    left_out[kind.driver, OVERLAPPING].add(name)
-                elif kind.source.resource in resources:
-                    left_out[kind.driver, SECOND_PRODUCT].add(name)
+            for kind, devices, why_not in _on_one_node(cluster, name, own):
+                if why_not:
+                    left_out[kind.driver, why_not].add(name)
                 else:
-                    kinds[kind].append((node, devices))
-                    having_a_class += devices
-                    resources.add(kind.source.resource)
+                    kinds[kind].append((cluster.nodes[name], devices))
     for kind, having in sorted(kinds.items()):
         if rival := _rival(kind.source, offers):
             advice = f"A class for {{}} would conflict with {rival}. Check that class's node selector."
@@ -83,14 +73,38 @@ def discover(clusters: Iterable[Translator], offers: Offers, taken: set[str], fo
     )
 
 
-def _device_class_of(device: Published, device_classes: Iterable[DeviceClass]) -> DeviceClass | None:
+def _on_one_node(
+    cluster: Translator, name: str, own: dict[tuple[Kind, ...], list[Published]]
+) -> Iterator[tuple[Kind, list[Published], str]]:
+    """`own` are its unsold devices, by the kinds that they could be sold as. The text says why some can't be."""
+    node = cluster.nodes[name]
+    sold, resources = (
+        [each for each in cluster.published_on(name) if stock.is_sold(each, node)],
+        set(node.stocks),
+    )
+    # Whole cards come before their parts, and a product that has no DeviceClass of its own before one that has.
+    for choices in sorted(own, key=lambda each: (bool(each[0].source.profile), len(each), each)):
+        devices, kind = (
+            own[choices],
+            next((each for each in choices if each.source.resource not in resources), None),
+        )
+        if stock.overlap([*sold, *devices]):
+            yield choices[0], devices, OVERLAPPING
+        elif kind is None:
+            yield choices[0], devices, SECOND_PRODUCT
+        else:
+            yield kind, devices, ""
+            sold += devices
+            resources.add(kind.source.resource)
+
+
+def _device_classes_of(device: Published, device_classes: Iterable[DeviceClass]) -> list[DeviceClass]:
     """A driver's own come first: they ask for nothing but a type, and tenants' manifests name them."""
     having = (each for each in device_classes if DRIVER in each.selection and device.has(each.selection))
     of_type = qualified("type", device.device.attributes[DRIVER])
-    return min(
+    return sorted(
         (each for each in having if each.is_understood),
         key=lambda each: (len(each.selection.keys() - {of_type}), of_type not in each.selection, each.name),
-        default=None,
     )
 
 

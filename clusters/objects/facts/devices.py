@@ -7,6 +7,8 @@ from clusters.objects.facts.base import Facts
 # Values as text, by the attribute's name with its domain. The driver is under a name that has no domain.
 Selection = dict[str, str]
 DRIVER = "driver"
+# By attribute: texts in lower case, of which its value must contain one.
+Likenesses = dict[str, tuple[str, ...]]
 
 
 def qualified(attribute: str, driver: str) -> str:
@@ -60,6 +62,7 @@ class DeviceRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     device_class: str
     count: int = 1
     selection: Selection = {}
+    likenesses: Likenesses = {}
     # The field by which nobody can know beforehand what it takes, if it has one.
     uncountable: str = ""
 
@@ -76,6 +79,7 @@ class ResourceClaim(Facts, frozen=True, kw_only=True):
     allocated: tuple[Allocated, ...] = ()
     # The UIDs of the pods that may use what is allocated.
     reserved_for: tuple[str, ...] = ()
+    terminating: bool = False
 
 
 class ClaimTemplate(ResourceClaim, frozen=True, kw_only=True):
@@ -99,6 +103,9 @@ class DeviceStock(Struct, frozen=True, kw_only=True, gc=False):
     # The node's other devices of the same DeviceClass, which a claim gets unless it selects against them.
     others: tuple[Selection, ...] = ()
     is_being_republished: bool = False
+    tainted: frozenset[str] = frozenset()
+    # How many healthy ones are allocated to claims that no pod uses any more.
+    stranded: int = 0
 
 
 class DeviceAsk(Struct, frozen=True, kw_only=True, gc=False):
@@ -107,7 +114,12 @@ class DeviceAsk(Struct, frozen=True, kw_only=True, gc=False):
     resource: str
     count: int
     selection: Selection = {}
+    likenesses: Likenesses = {}
     # No name means that the scheduler makes the claim, for an extended resource. No UID, that gpuplane has yet to.
     claim: str = ""
     claim_uid: str = ""
     is_allocated: bool = False
+    # Those of the allocated devices that are tainted or have left their slice.
+    unhealthy: int = 0
+    # The pod names its claim directly, as other pods may.
+    is_shareable: bool = False

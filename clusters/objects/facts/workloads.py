@@ -68,6 +68,8 @@ class Pod(Runnable, frozen=True, kw_only=True):
     # Of its extended resources: those that the scheduler served from DRA, and those that an init container hands on.
     served_from_dra: tuple[str, ...] = ()
     handed_on: tuple[str, ...] = ()
+    # The claim that the scheduler made for the former.
+    schedulers_claim: str = ""
     # Its activeDeadlineSeconds, or 0, and its terminationGracePeriodSeconds.
     deadline_seconds: int = 0
     grace_seconds: int = USUAL_GRACE_SECONDS

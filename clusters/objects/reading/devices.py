@@ -36,6 +36,7 @@ def extended_resources(pod: Json, requests: quantities.Amounts) -> Json:
     )
     return {
         "served_from_dra": sorted({each["resourceName"] for each in mappings}),
+        "schedulers_claim": dig(pod, "status", "extendedResourceClaimStatus", "resourceClaimName") or "",
         "handed_on": sorted(
             name for name, n in each_apart.items() if "/" in name and n > requests.get(name, 0)
         ),
@@ -105,6 +106,7 @@ def _requests(spec: Json | None) -> Iterator[Json]:
                 "device_class": part["deviceClassName"],
                 "count": part.get("count") or 1,
                 "selection": device_selectors.read(part.get("selectors"))[0],
+                "likenesses": device_selectors.likenesses(part.get("selectors")),
                 "uncountable": next((field for field, is_set in flaws.items() if is_set), ""),
             }
 
@@ -121,6 +123,7 @@ def _claim(obj: Json) -> Json:
             for each in results
             if not each.get("adminAccess")
         ],
+        "terminating": bool(obj["metadata"].get("deletionTimestamp")),
         "reserved_for": [each["uid"] for each in dig(obj, "status", "reservedFor") or []],
     }
 

@@ -17,7 +17,7 @@ from controlplane.console.widgets import Panel, Table, badge, url
 from core.wording import counted
 from gpus.domain import cards
 from gpus.domain.phases import ClassMode
-from gpus.inventory import audiences, availability, classes, discovery, spot_terms
+from gpus.inventory import audiences, availability, class_checks, classes, discovery, spot_terms
 from gpus.models import ClassStatus, GPUClass, GPUDevice, Price, Reservation
 from gpus.models.fields import choices
 
@@ -67,7 +67,7 @@ class AddClass(Add[GPUClass]):
         lists = audience_fields.pop_lists(values, self.edited)
         given = {name: value for name, value in values.items() if value is not None}
         gpu_class = classes.create(actor=self.actor, **given, **lists)
-        self.warn(audiences.warnings_for(gpu_class))
+        self.warn(audiences.warnings_for(gpu_class) + class_checks.warnings_about_source(gpu_class))
         return gpu_class
 
 

@@ -67,7 +67,11 @@ CLASSES: dict[str, Json] = {
         "model": "A100",
         "mode": "container",
         "profile": MIG_PROFILE,
-        "dra": {"device_class": MIG, "driver": dra.NVIDIA, "attributes": {"profile": MIG_PROFILE}},
+        "dra": {
+            "device_class": MIG,
+            "driver": dra.NVIDIA,
+            "attributes": {"productName": A100, "profile": MIG_PROFILE},
+        },
         "gpu_fraction": "1/7",
         "memory_mib": 9728,
         "price_per_gpu_hour": "0.30",

@@ -3,9 +3,13 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from clusters import matching
 from clusters.objects.facts.devices import DRIVER, DeviceClass, DeviceRequest
 from core.errors import Refusal
 from gpus.domain import asks
+from gpus.domain.dra_source import DraSource
 from gpus.domain.offers import Offers
 from gpus.domain.reasons import Reason
 
@@ -24,9 +28,12 @@ class Catalogue:
     def __init__(self, offers: Offers, device_classes: Iterable[DeviceClass]) -> None:
         self.offers = offers
         self.device_classes = {each.name: each for each in device_classes}
-        self._sold = {source.device_class for source in offers.from_dra.values()}
+        self._sources = {
+            offer: each for offer, each in offers.from_dra.items() if not self._is_mistaken(each)
+        }
+        self._sold = {source.device_class for source in self._sources.values()}
         # A class is offered in every cluster unless it says otherwise, and most may lack its driver.
-        self.drivers = {s.driver for s in offers.from_dra.values() if s.device_class in self.device_classes}
+        self.drivers = {s.driver for s in self._sources.values() if s.device_class in self.device_classes}
         # By the extended resource that stands for it. Of two with one name, the scheduler takes the newer.
         self.behind_names: dict[str, str] = {}
         for each in sorted(self.device_classes.values(), key=lambda c: (str(c.created_at), c.name)):
@@ -51,8 +58,8 @@ class Catalogue:
             )
         sources = [
             source
-            for offer, source in self.offers.from_dra.items()
-            if source.device_class == name and offer.could_give(request.selection)
+            for offer, source in self._sources.items()
+            if source.device_class == name and offer.could_give(request)
         ]
         # A class that names no profile takes what selects none of the others'.
         selected = [each for each in sources if each.profile.items() <= request.selection.items()]
@@ -66,6 +73,20 @@ class Catalogue:
                 f"could get any profile of {name}, and each is sold apart. Select one by the attribute {attribute}"
             )
         return resources.pop()
+
+    def narrowed(self, request: DeviceRequest) -> DeviceRequest:
+        """With what its DeviceClass selects."""
+        device_class = self.device_classes.get(request.device_class)
+        return (
+            replace(request, selection=device_class.selection | request.selection)
+            if device_class
+            else request
+        )
+
+    def _is_mistaken(self, source: DraSource) -> bool:
+        """Its DeviceClass selects none of its devices."""
+        device_class = self.device_classes.get(source.device_class)
+        return device_class is not None and not matching.can_overlap(device_class.selection, source.selection)
 
     def _refuse_if_it_reaches_sold_cards(self, name: str) -> None:
         if (device_class := self.device_classes.get(name)) is None:

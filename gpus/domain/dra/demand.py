@@ -9,13 +9,20 @@ from msgspec.structs import replace
 
 from clusters import matching
 from clusters.objects.facts import Node, Pod, Runnable
-from clusters.objects.facts.devices import Allocated, ClaimEntry, DeviceAsk, DeviceRequest, ResourceClaim
+from clusters.objects.facts.devices import (
+    Allocated,
+    ClaimEntry,
+    DeviceAsk,
+    DeviceRequest,
+    ResourceClaim,
+    Selection,
+)
 from clusters.objects.facts.workloads import Trouble
 from core.errors import Refusal
 from gpus.domain import asks
 from gpus.domain.dra import own_claims
 from gpus.domain.dra.catalogue import Catalogue
-from gpus.domain.dra_source import is_from_dra
+from gpus.domain.dra_source import is_from_dra, is_like
 from gpus.domain.offers import MAX_COUNT, allows
 from gpus.domain.reasons import Reason, Wait
 
@@ -65,14 +72,19 @@ def on_node(
     pod: Pod, find: FindClaim, catalogue: Catalogue, node: Node | None, known: Collection[str]
 ) -> Pod:
     """A bound pod has what was allocated, however it asked. `known` are the keys of the node's published devices."""
+
+    def allocated(entry: ClaimEntry) -> list[DeviceAsk] | None:
+        claim = find(entry)
+        is_its_own = claim and claim.allocated and pod.uid in claim.reserved_for
+        return list(_allocated(claim, catalogue, node, known)) if claim and is_its_own else None
+
     found: list[DeviceAsk] = []
     for entry in _distinct(pod):
-        claim = find(entry)
-        if claim and claim.allocated and pod.uid in claim.reserved_for:
-            found += _allocated(claim, catalogue, node, known)
-        else:
-            with suppress(Refusal):
-                found += _of_entry(pod, entry, claim, catalogue)
+        with suppress(Refusal):
+            given = allocated(entry)
+            found += _of_entry(pod, entry, find(entry), catalogue) if given is None else given
+    if given := allocated(ClaimEntry(name="", claim=pod.schedulers_claim)):
+        return _asking(pod, found + given, _extended_names(pod, catalogue))
     served_from_dra = []
     for name in _extended_names(pod, catalogue):
         with suppress(Refusal):
@@ -124,12 +136,16 @@ def suit(found: Iterable[DeviceAsk], node: Node) -> bool:
 
 def reaches_others(ask: DeviceAsk, node: Node) -> bool:
     others = node.stocks[ask.resource].others if ask.resource in node.stocks else ()
-    return any(matching.has_labels(other, ask.selection) for other in others)
+    return any(_may_get(ask, other) for other in others)
 
 
 def _finds_enough(ask: DeviceAsk, node: Node) -> bool:
     own = node.stocks[ask.resource].devices.values() if ask.resource in node.stocks else ()
-    return sum(matching.has_labels(each, ask.selection) for each in own) >= ask.count
+    return sum(_may_get(ask, each) for each in own) >= ask.count
+
+
+def _may_get(ask: DeviceAsk, attributes: Selection) -> bool:
+    return matching.has_labels(attributes, ask.selection) and is_like(attributes, ask.likenesses)
 
 
 def _distinct(workload: Runnable) -> Iterable[ClaimEntry]:
@@ -140,7 +156,8 @@ def _distinct(workload: Runnable) -> Iterable[ClaimEntry]:
 def _of_entry(
     workload: Runnable, entry: ClaimEntry, claim: ResourceClaim | None, catalogue: Catalogue
 ) -> list[DeviceAsk]:
-    if claim is None or (claim.gone and not (isinstance(workload, Pod) and workload.node)):
+    is_bound = isinstance(workload, Pod) and bool(workload.node)
+    if claim is None or (claim.gone and not is_bound):
         if own := own_claims.ask_of(entry, catalogue.offers):
             return [own]
         if not catalogue.drivers:
@@ -150,20 +167,28 @@ def _of_entry(
             "which doesn't exist" if entry.claim else "of which Kubernetes has made no claim. Does it exist?"
         )
         raise Refusal(Reason.CLAIM_NOT_READY.code, f"waits for {awaited}, {outlook}")
+    is_shareable = not (entry.template or own_claims.is_ours(entry.name))
     found = [
-        _ask(resource, request, claim=entry.claim, claim_uid=claim.uid)
+        replace(ask, claim=entry.claim, claim_uid=claim.uid, is_shareable=is_shareable)
         for request in claim.requests
-        if (resource := catalogue.resource_for(request))
+        if (ask := _ask(request, catalogue)).resource
     ]
     if found and not (isinstance(workload, Pod) and not workload.vmi_uid):
         raise asks.invalid(NOT_FOR_VMS)
+    if found and claim.terminating and not is_bound:
+        raise Refusal(
+            Reason.CLAIM_NOT_READY.code, f"waits for the ResourceClaim {entry.claim}, which is being deleted"
+        )
     return found
 
 
-def _ask(resource: str, request: DeviceRequest, claim: str = "", claim_uid: str = "") -> DeviceAsk:
-    count = min(request.count, MAX_COUNT + 1)
+def _ask(request: DeviceRequest, catalogue: Catalogue) -> DeviceAsk:
+    request = catalogue.narrowed(request)
     return DeviceAsk(
-        resource=resource, count=count, selection=request.selection, claim=claim, claim_uid=claim_uid
+        resource=catalogue.resource_for(request),
+        count=min(request.count, MAX_COUNT + 1),
+        selection=request.selection,
+        likenesses=request.likenesses,
     )
 
 
@@ -175,7 +200,7 @@ def _allocated(
     asked: dict[str, str] = {}
     for request in claim.requests:
         with suppress(Refusal):
-            asked[request.name] = catalogue.resource_for(request)
+            asked[request.name] = _ask(request, catalogue).resource
 
     def resource_of(given: Allocated) -> str:
         """A device that has left its slice is still what it was asked for as."""
@@ -183,9 +208,15 @@ def _allocated(
         is_unsold = given.device in known and expected in stocks
         return sold.get(given.device, "" if is_unsold else expected)
 
-    for resource, count in Counter(filter(None, map(resource_of, claim.allocated))).items():
+    for resource in sorted(set(map(resource_of, claim.allocated)) - {""}):
+        own = [each.device for each in claim.allocated if resource_of(each) == resource]
         yield DeviceAsk(
-            resource=resource, count=count, claim=claim.name, claim_uid=claim.uid, is_allocated=True
+            resource=resource,
+            count=len(own),
+            claim=claim.name,
+            claim_uid=claim.uid,
+            is_allocated=True,
+            unhealthy=sum(key not in sold or key in stocks[resource].tainted for key in own),
         )
 
 
@@ -195,10 +226,10 @@ def _extended_names(workload: Runnable, catalogue: Catalogue) -> list[str]:
 
 def _of_extended(workload: Runnable, name: str, catalogue: Catalogue) -> DeviceAsk:
     request = DeviceRequest(device_class=catalogue.behind_names[name], count=workload.requests[name])
-    resource = catalogue.resource_for(request)
+    ask = _ask(request, catalogue)
     if not isinstance(workload, Pod) or workload.vmi_uid:
         raise asks.invalid(NOT_FOR_VMS)
-    return _ask(resource, request)
+    return ask
 
 
 def _is_left_to_a_plugin(
@@ -223,6 +254,7 @@ def _holdup(subject: str, refusal: Refusal) -> Trouble:
 def _asking(workload: W, found: list[DeviceAsk], in_place_of: Collection[str]) -> W:
     if not found:
         return workload
+    found = own_claims.giving_way(found, workload.resource_claims)
     requests = {name: amount for name, amount in workload.requests.items() if name not in in_place_of}
     workload = replace(workload, requests=requests | units_of(found), device_asks=tuple(found))
     return replace(workload, needs_scheduler=True) if isinstance(workload, Pod) else workload

@@ -4,7 +4,9 @@ Admission only names one. The name says what it is for, and it is made when the 
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec.structs import replace
 
 from clusters.objects import Json, names
 from clusters.objects.facts import Pod
@@ -40,6 +42,14 @@ def ask_of(entry: ClaimEntry, offers: Offers) -> DeviceAsk | None:
     )
 
 
+def giving_way(found: list[DeviceAsk], named: Iterable[ClaimEntry]) -> list[DeviceAsk]:
+    """A pod can come before its own claim for the same GPUs. Ours, which its spec must keep, is then made empty."""
+    ours = {entry.claim for entry in named if is_ours(entry.name)}
+    brought = {ask.resource for ask in found if ask.claim not in ours}
+    unmade = (ask.claim in ours and not ask.claim_uid and ask.resource in brought for ask in found)
+    return [replace(ask, count=0) if is_spare else ask for ask, is_spare in zip(found, unmade, strict=True)]
+
+
 def manifest(pod: Pod, ask: DeviceAsk, offers: Offers) -> Json:
     source = next(each for each in offers.from_dra.values() if each.resource == ask.resource)
     exactly = {
@@ -56,7 +66,7 @@ def manifest(pod: Pod, ask: DeviceAsk, offers: Offers) -> Json:
             "labels": names.MANAGED_BY,
             "ownerReferences": [{"apiVersion": "v1", "kind": names.POD, "name": pod.name, "uid": pod.uid}],
         },
-        "spec": {"devices": {"requests": [{"name": "gpus", "exactly": exactly}]}},
+        "spec": {"devices": {"requests": [{"name": "gpus", "exactly": exactly}] if ask.count else []}},
     }
 
 

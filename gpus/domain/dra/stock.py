@@ -1,7 +1,7 @@
 """A node's DRA devices, as units of the classes that sell them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -41,7 +41,9 @@ def published(
             yield Published(key, device, is_tainted, not is_current, parts)
 
 
-def with_devices(node: Node, devices: Collection[Published], catalogue: Catalogue) -> Node:
+def with_devices(
+    node: Node, devices: Collection[Published], catalogue: Catalogue, stranded: Container[str] = ()
+) -> Node:
     """The earliest class that matches a device has it. A later one that could get that too has none on this node."""
     stocks, taken = dict[str, DeviceStock](), list[Published]()
     allocatable, unallocatable = node.allocatable.copy(), node.unallocatable.copy()
@@ -60,6 +62,8 @@ def with_devices(node: Node, devices: Collection[Published], catalogue: Catalogu
             devices={each.key: each.device.attributes for each in own},
             others=tuple(each.device.attributes for each in within_reach if not each.has(source.selection)),
             is_being_republished=any(each.is_being_republished for each in own),
+            tainted=frozenset(each.key for each in own if each.is_tainted),
+            stranded=sum(each.key in stranded and not each.is_tainted for each in own),
         )
         allocatable[offer.resource] = sum(not each.is_tainted for each in own)
         if tainted := len(own) - allocatable[offer.resource]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
 from typing import TypeVar
 
 from clusters.objects import quantities
@@ -17,15 +18,23 @@ from gpus.domain.dra import demand, stock
 from gpus.domain.dra.catalogue import Catalogue, Guarded
 from gpus.domain.dra.stock import Published
 from gpus.domain.offers import Offers
+from gpus.domain.timelines import ALWAYS
 
 F = TypeVar("F", bound=Facts)
+
+# Kubernetes usually frees a claim a moment after its last pod.
+FREED_WITHIN = timedelta(seconds=30)
 
 
 class Translator:
     """What comes out of it has GPUs of both sources as a node's `allocatable` and a pod's `requests`."""
 
-    def __init__(self, offers: Offers) -> None:
+    def __init__(self, offers: Offers, made_at: datetime = ALWAYS + FREED_WITHIN) -> None:
+        self._long_ago = made_at - FREED_WITHIN
+        # By a claim's key, the devices that it keeps though its pods have gone.
+        self.stranded: dict[str, set[str]] = {}
         self.catalogue = Catalogue(offers, ())
+        self._drivers = {source.driver for source in offers.from_dra.values()}
         # As they came out.
         self.nodes: dict[str, Node] = {}
         self._device_classes: dict[str, DeviceClass] = {}
@@ -38,6 +47,7 @@ class Translator:
         self._dependants: dict[str, set[str]] = defaultdict(set)
         self._stale_nodes: set[str] = set()
         self._stale_pods: set[str] = set()
+        self._stale_claims: set[str] = set()
 
     @classmethod
     def of(cls, offers: Offers, objects: Iterable[Facts]) -> "Translator":
@@ -48,7 +58,7 @@ class Translator:
     @property
     def guarded(self) -> Guarded:
         """A driver stays guarded while it has devices, even if the DeviceClass that is sold has gone."""
-        missing = {each.driver for each in self.catalogue.offers.from_dra.values()} - self.catalogue.drivers
+        missing = self._drivers - self.catalogue.drivers
         publishing = (
             (each.driver for own in self._slices.values() for each in own.values()) if missing else ()
         )
@@ -63,6 +73,8 @@ class Translator:
         for seen in changes:
             if not self._take(seen):
                 yield seen
+        while self._stale_claims:
+            self._note_if_stranded(self._stale_claims.pop())
         while self._stale_nodes:
             yield from self._node(self._stale_nodes.pop())
         while self._stale_pods:
@@ -74,7 +86,10 @@ class Translator:
             case Pod() if seen.resource_claims or any(map(_may_stand_for_devices, seen.requests)):
                 self._pods[seen.uid] = seen
                 self._stale_pods.add(seen.uid)
-                for key in filter(None, (seen.node, *(_key_of(seen, each) for each in seen.resource_claims))):
+                named = (seen.schedulers_claim, *(entry.claim for entry in seen.resource_claims))
+                claims = {f"{seen.namespace}/{name}" for name in named if name}
+                self._stale_claims |= claims
+                for key in filter(None, (seen.node, *claims)):
                     self._dependants[key].add(seen.uid)
             case Node() if seen.gone:
                 if (known := self._nodes.get(seen.name)) and known.uid == seen.uid:
@@ -88,6 +103,7 @@ class Translator:
                 # One that has gone still says what an ended pod had.
                 if not seen.gone or self._claims.get(seen.key, seen).uid == seen.uid:
                     self._claims[seen.key] = seen
+                    self._stale_claims.add(seen.key)
                     self._stale_pods |= self._dependants.get(seen.key, set())
             case ResourceSlice():
                 _keep_while_there(self._slices[seen.node], seen)
@@ -104,9 +120,26 @@ class Translator:
                 return False
         return True
 
+    def _note_if_stranded(self, key: str) -> None:
+        claim, devices = self._claims.get(key), set[str]()
+        if claim and not claim.gone and not any(map(self._is_or_just_was_there, claim.reserved_for)):
+            devices = {
+                each.device for each in claim.allocated if each.device.partition("/")[0] in self._drivers
+            }
+        if devices != self.stranded.pop(key, set()):
+            self._stale_nodes |= self._slices.keys()
+        if devices:
+            self.stranded[key] = devices
+
+    def _is_or_just_was_there(self, pod_uid: str) -> bool:
+        pod = self._pods.get(pod_uid)
+        return pod is not None and (pod.is_live or not pod.ended_at or pod.ended_at > self._long_ago)
+
     def _node(self, name: str) -> Iterator[Node]:
         if plain := self._nodes.get(name):
-            node = stock.with_devices(plain, self.published_on(name), self.catalogue)
+            node = stock.with_devices(
+                plain, self.published_on(name), self.catalogue, set().union(*self.stranded.values())
+            )
             if node != self.nodes.get(name):
                 self.nodes[name] = node
                 self._stale_pods |= self._dependants.get(name, set())
@@ -114,20 +147,20 @@ class Translator:
 
     def _pod(self, pod: Pod) -> Pod:
         def find(entry: ClaimEntry) -> ResourceClaim | None:
-            return self._claims.get(_key_of(pod, entry))
+            return self._claims.get(f"{pod.namespace}/{entry.claim}")
 
         if not pod.node:
             return demand.before_start(pod, find, self.catalogue, self.nodes.values)
-        known = {each.key for each in self.published_on(pod.node)} if pod.resource_claims else ()
+        known = (
+            {each.key for each in self.published_on(pod.node)}
+            if pod.resource_claims or pod.schedulers_claim
+            else ()
+        )
         return demand.on_node(pod, find, self.catalogue, self.nodes.get(pod.node), known)
 
 
 def _may_stand_for_devices(resource: str) -> bool:
     return quantities.is_extended(resource) or resource.startswith("deviceclass.")
-
-
-def _key_of(pod: Pod, entry: ClaimEntry) -> str:
-    return entry.claim and f"{pod.namespace}/{entry.claim}"
 
 
 def _keep_while_there(by_uid: dict[str, F], seen: F) -> None:

@@ -8,6 +8,7 @@ from gpus.domain.ledger_rows import Attachment
 from gpus.planner.observing import endings
 from gpus.planner.state import sharers
 from gpus.planner.state.plan import Plan
+from gpus.planner.state.snapshot import Snapshot
 
 
 def pass_on(plan: Plan, ended: Attachment, pod: Pod) -> None:
@@ -42,5 +43,17 @@ def let_go_of_the_leaderless(plan: Plan) -> None:
             continue
         if pod.node and not (view.devices_of(attachment) or (leader and sharers.devices_of(view, leader))):
             endings.end(plan, attachment, "has a resource claim that has no device")
+        elif pod.node and _has_more_than_its_devices(view, pod):
+            endings.end(plan, attachment, "is now the first user of a resource claim that it shared")
         elif leader and not attachment.pod_uid:
             endings.end(plan, attachment, f"shares its resource claim with {leader.name}")
+
+
+def _has_more_than_its_devices(view: Snapshot, pod: Pod) -> bool:
+    """Only pods that were adopted can share some of their claims and not others."""
+    if (room := view.rooms().get(pod.node)) is None or not (devices := sharers.devices_of(view, pod)):
+        return False
+    counted = next((each.requests for each in room.pods if each.uid == pod.uid), {})
+    return sum(counted.get(resource, 0) for resource in room.node.stocks) > sum(
+        each.count for each in devices
+    )

@@ -8,6 +8,7 @@ from gpus.domain import firm_ends, offers
 from gpus.domain.dra import demand
 from gpus.domain.ledger_rows import Attachment, Device, derived_id
 from gpus.domain.reasons import OVER_BUDGET, Reason, Wait
+from gpus.domain.timelines import NEVER
 from gpus.planner.placing import demands, fit, requests, term_limits
 from gpus.planner.placing.requests import Request
 from gpus.planner.state import sharers
@@ -80,6 +81,11 @@ def _obstacle(plan: Plan, pod: Pod, leader: Pod, devices: list[Device]) -> Wait 
     if leader.node not in view.nodes or any(_is_ending(plan, each) for each in devices):
         return Wait(
             Reason.CLAIM_SHARED, f"{shares}, whose GPUs take no more pods. It asks afresh once that ends."
+        )
+    own_end = firm_ends.of_pod(pod, plan.now, view.settings.clearing) or NEVER
+    if any(each.ends_by and each.ends_by < own_end for each in devices):
+        return Wait(
+            Reason.CLAIM_SHARED, f"{shares}, whose deadline ends those GPUs before this pod would be done."
         )
     counts = requests.counts_of(view, Request(tuple(devices)))
     together = (pod, leader, *(each for each, _ in sharers.followers(view, leader)))

@@ -6,6 +6,7 @@ from clusters.objects import names
 from clusters.objects.facts import Pod, Runnable
 from gpus.domain.ledger_rows import Attachment, Avoidance, derived_id
 from gpus.domain.reasons import Reason, Wait
+from gpus.domain.wording import gpus
 from gpus.planner.placing import claim_checks, strays
 from gpus.planner.state import sharers
 from gpus.planner.state.plan import Plan
@@ -68,6 +69,11 @@ def replace_refused(plan: Plan) -> None:
         attachment = view.attachments.first("pod", pod.uid)
         if attachment and not attachment.reclaiming_since and (pod, attachment) not in plan.binds:
             message = f"The scheduler refuses the node it was given: {pod.refusal}"
+            if given := [gpus(d.count, view.offer(d).name) for d in sharers.devices_of(view, pod)]:
+                message = (
+                    f"It was given {' and '.join(given)}. If its resource claims select another product, "
+                    f"name that class in {names.GPUS} and create it again. {message}"
+                )
             if attachment.uid not in plan.waits:
                 plan.set_wait(attachment.uid, Wait(Reason.SCHEDULER_REFUSED, message))
             if view.settings.enforced and plan.now - (pod.refused_at or plan.now) >= REFUSAL_GRACE:

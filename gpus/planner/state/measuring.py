@@ -61,7 +61,9 @@ def counted_once(
     for pod, own in sorted(ledgers, key=lambda each: (not each[1], str(each[0].created_at), each[0].uid)):
         asks = [ask for ask in pod.device_asks if ask.is_allocated and ask.claim_uid not in taken]
         taken.update(ask.claim_uid for ask in pod.device_asks if ask.claim_uid and (own or ask.is_allocated))
-        counted[pod.uid] = demand.with_units(pod, own | demand.units_of(asks))
+        counted[pod.uid] = replace(
+            demand.with_units(pod, own | demand.units_of(asks)), device_asks=tuple(asks)
+        )
     return counted
 
 
@@ -87,6 +89,14 @@ def _view(
             spare[resource] -= amount
 
     units = {resource: node.allocatable.get(resource, 0) for resource in offers.resources}
+    # DRA says which cards are in use, so work on a dead card takes no healthy one.
+    on_dead_cards = Counter[str]()
+    for ask in (ask for pod in staying for ask in pod.device_asks if ask.unhealthy):
+        on_dead_cards[ask.resource] += ask.unhealthy
+        units[ask.resource] += ask.unhealthy
+        spare[ask.resource] += ask.unhealthy
+    for resource, stock in node.stocks.items():
+        units[resource] -= stock.stranded
     covered: dict[tuple[UUID | None, str], int] = defaultdict(int)
     cpu, memory = spare[CPU], spare[MEMORY]
     pinned = {pin.id for pin in pins.values()}
@@ -114,7 +124,9 @@ def _view(
         o.name: max(0, units[o.resource] - withheld(earmarks, o.resource, departures=departures).units)
         for o in eligible
     }
-    tallies = {offer.name: _tally(node, offer, placed, units, free.get(offer.name, 0)) for offer in served}
+    tallies = {
+        o.name: _tally(node, o, placed, units, free.get(o.name, 0), on_dead_cards[o.resource]) for o in served
+    }
     unhealthy = _unhealthy(node, offers, service) if service.lacking else {}
     return Room(
         node=node,
@@ -137,7 +149,10 @@ def _view(
             name: tallies.get(name, _NOTHING)._asdict() | {"unhealthy": unhealthy.get(name, 0)}
             for name in tallies | unhealthy
         },
-        is_short=any(not node.ready or units[o.resource] < 0 or not o.is_served_by(node) for _, o in placed),
+        is_short=any(
+            not node.ready or units[o.resource] < 0 or on_dead_cards[o.resource] or not o.is_served_by(node)
+            for _, o in placed
+        ),
         gpu_pod_requests=(
             sum(sum(asked.values()) for _, asked in gpu_pods),
             sum(pod.requests.get(CPU, 0) for pod, _ in gpu_pods),
@@ -211,7 +226,14 @@ def _had(node: Node, offer: Offer, service: Service) -> bool:
     return offer.is_served_by(node) if offer.resource in node.stocks else offer.name in service.reported
 
 
-def _tally(node: Node, offer: Offer, placed: list[tuple[Device, Offer]], units: Amounts, free: int) -> Tally:
+def _tally(
+    node: Node,
+    offer: Offer,
+    placed: list[tuple[Device, Offer]],
+    units: Amounts,
+    free: int,
+    on_dead_cards: int,
+) -> Tally:
     own = [device for device, device_offer in placed if device_offer is offer and not device.spot]
     in_use = sum(
         device.count for device in own if device.phase == Phase.ATTACHED and not device.for_namespace
@@ -219,7 +241,12 @@ def _tally(node: Node, offer: Offer, placed: list[tuple[Device, Offer]], units: 
     held_idle = sum(device.count for device in own if not device.within_id) - in_use
     allocatable, left = node.allocatable[offer.resource], units[offer.resource]
     return Tally(
-        allocatable, in_use, held_idle, allocatable - left - in_use - held_idle, free, max(0, left) - free
+        allocatable,
+        in_use,
+        held_idle,
+        allocatable + on_dead_cards - left - in_use - held_idle,
+        free,
+        max(0, left) - free,
     )
 
 

@@ -27,6 +27,23 @@ def test_several_selectors_add_up_and_numbers_and_booleans_are_text():
     assert found == ({"driver": "d.io", "d.io/index": "0", "d.io/fast": "true"}, True)
 
 
+@pytest.mark.parametrize(
+    ("term", "texts"),
+    [
+        (".lowerAscii().matches('^.*a100.*$')", ("a100",)),
+        (".contains('A100')", ("a100",)),
+        (" in ['A, B', \"C\"]", ("a, b", "c")),
+        (".matches('a100|h100')", None),
+        (".matches('a?')", None),
+        (".contains('A100') == false", None),
+    ],
+)
+def test_the_usual_ways_to_ask_for_a_product_say_what_its_name_contains(term, texts):
+    found = device_selectors.likenesses([{"cel": {"expression": f"{DRIVER} && {PRODUCT}{term}"}}])
+
+    assert found.get("d.io/product") == texts
+
+
 def test_a_term_that_is_not_understood_leaves_the_others_standing():
     other = "device.capacity['d.io'].memory.compareTo(quantity('10Gi')) >= 0"
 

@@ -9,7 +9,7 @@ from clusters.objects import names
 from controlplane.sandbox import dra, manifests
 from gpus.admission import enforcement
 from gpus.allocation.loading import Loader
-from gpus.inventory import classes, cluster_changes
+from gpus.inventory import class_checks, classes, cluster_changes
 from tests.gpus.dra import A100, L4, MIG, claiming_pod, parts, told
 from tests.world import ACTOR, Refused, nodes_of, owned, pod
 
@@ -24,13 +24,18 @@ def enforced(world):
     return json.dumps(enforcement.manifests(world.cluster, offers, ["acme"], (), loader.translator.guarded))
 
 
-def test_a_claim_gets_the_cheapest_class_that_its_selector_allows(world):
+@pytest.mark.parametrize(
+    "test", [f" == '{A100}'", ".lowerAscii().matches('^.*a100.*$')", f" in ['T4', '{A100}']"]
+)
+def test_a_claim_gets_the_cheapest_class_that_its_selector_allows(world, test):
     for name, product, price in (("a100", A100, 2), ("l4", L4, 1)):
         world.dra_class(name, attributes={"productName": product}, price_per_gpu_hour=price)
         world.dra_node(name, dra.cards(2, product))
 
     _, loose = world.start(claiming_pod(world, "loose"))
-    _, choosy = world.start(claiming_pod(world, "choosy", 2, selects=dra.has(dra.NVIDIA, productName=A100)))
+    _, choosy = world.start(
+        claiming_pod(world, "choosy", 2, selects=f"device.attributes['{dra.NVIDIA}'].productName{test}")
+    )
 
     assert (nodes_of(loose, choosy), classes_given(world)) == (["l4", "a100"], [("l4", 1), ("a100", 2)])
     with pytest.raises(Refused, match="that no class sells"):
@@ -115,6 +120,53 @@ def test_a_claim_of_its_own_uses_the_hold_that_it_names_if_the_counts_agree(worl
         "Attached",
         1,
         [],
+    )
+
+
+def test_an_annotated_pod_that_comes_before_its_template_uses_that_and_an_empty_claim_of_ours(world, gpu):
+    world.dra_node("n1", dra.cards(2))
+    hold, template = world.hold(gpu, 2), dra.template("late", "acme", dra.request(dra.NVIDIA, 2))
+    job, _ = world.start(dra.pod("job", template, annotations={names.DEVICES: hold.name}))
+
+    world.see(template)
+    world.see(job)
+    world.settle()
+
+    ours = world.api.claim_writes[job["spec"]["resourceClaims"][1]["resourceClaimName"]]
+    assert (told(world, "job"), ours["spec"]["devices"]["requests"]) == (("Running", ""), [])
+    assert (world.fresh(hold).phase, world.status(gpu).used_by_others) == ("Attached", 0)
+
+
+def test_a_class_with_a_mistyped_driver_takes_no_claim_and_is_warned_of(world, gpu):
+    world.dra_node("n1", dra.cards(1))
+    source = {"device_class": dra.NVIDIA, "driver": "gpu.nvida.com"}
+    typo = world.gpu_class("typo", resource_name="", dra=source, price_per_gpu_hour=0)
+    world.hold(gpu)
+
+    world.start(claiming_pod(world, "job"))
+
+    assert classes_given(world) == [("l40s", 1)]
+    assert [len(class_checks.warnings_about_source(each)) for each in (gpu, typo)] == [0, 1]
+
+
+def test_a_pod_that_the_scheduler_refuses_is_told_the_class_that_it_was_given(world, gpu):
+    world.dra_node("n1", dra.cards(1))
+    job = world.create(claiming_pod(world, "job"))
+    world.run_pass()
+
+    refusal = {
+        "type": "PodScheduled",
+        "status": "False",
+        "reason": "Unschedulable",
+        "message": "cannot allocate",
+    }
+    job["status"]["conditions"] = [refusal]
+    world.see(world.api.with_its_pin(job))
+    world.run_pass()
+
+    assert (
+        f"given 1 l40s GPU. If its resource claims select another product, name that class in {names.GPUS}"
+        in world.workload("job").message
     )
 
 
@@ -237,6 +289,22 @@ class TestWhereADeviceClassServesAResourceName:
 
         with pytest.raises(Refused, match="in an init container and in another"):
             world.create(manifests.pod("init", "acme", {self.NAME: 1}, initContainers=[init]))
+
+    def test_one_that_ran_before_is_billed_for_all_that_the_schedulers_claim_has(self, world):
+        early = world.see(manifests.pod("early", "acme", {self.NAME: 1}, nodeName="new"))
+        results = [
+            {"request": f"r{n}", "driver": dra.NVIDIA, "pool": "new", "device": f"gpu-{n}"} for n in range(2)
+        ]
+        status = {
+            "allocation": {"devices": {"results": results}},
+            "reservedFor": [{"uid": early["metadata"]["uid"]}],
+        }
+        world.see(dra.claim("made", "acme") | {"status": status})
+        world.see(early | {"status": {"extendedResourceClaimStatus": {"resourceClaimName": "made"}}})
+
+        world.run_pass()
+
+        assert classes_given(world) == [("l40s", 2)]
 
     def test_one_that_runs_stays_a_gpu_pod_while_its_driver_restarts(self, world):
         _, plain = world.start(manifests.pod("plain", "acme", {self.NAME: 1}))

@@ -1,5 +1,6 @@
 """A node's units, from its slices."""
 
+import copy
 from types import SimpleNamespace
 
 import pytest
@@ -106,6 +107,45 @@ def test_a_card_that_leaves_its_slice_or_is_tainted_is_a_fault_and_costs_an_idle
     world.run_pass()
 
     assert (world.fresh(hold).phase, Incident.objects.get().cause) == ("Lost", cause)
+
+
+@pytest.mark.parametrize("dead", [[], dra.cards(1, taints=[TAINT])], ids=["gone", "tainted"])
+def test_a_card_that_dies_under_a_pod_costs_no_hold_its_healthy_cards(world, gpu, dead):
+    published = world.dra_node("n1", dra.cards(3))
+    world.start(claiming_pod(world, "job", namespace=world.add_tenant("globex").name))
+    hold = world.hold(gpu, 2)
+
+    published["spec"]["devices"] = [*dead, *dra.cards(2, first=1)]
+    world.see(published)
+    world.run_pass()
+    world.wait(301)
+    status = world.status(gpu)
+
+    assert (status.in_use, status.held_idle, status.used_by_others, world.fresh(hold).phase) == (
+        1,
+        2,
+        0,
+        "Bound",
+    )
+    world.start(pod("mine", hold))
+    assert world.workload("mine").phase == "Running"
+
+
+def test_cards_that_a_claim_keeps_after_its_pod_has_gone_are_not_free(world, gpu):
+    world.dra_node("n1", dra.cards(3))
+    claim = world.see(dra.claim("kept", "acme", dra.request(dra.NVIDIA, 2)))
+    job, _ = world.start(dra.pod("job", claim))
+    allocated = copy.deepcopy(claim)
+
+    world.remove(job)
+    world.see(allocated)
+    assert world.status(gpu).free == 3
+    world.wait(60)
+    world.restart()
+    assert (world.status(gpu).free, world.status(gpu).used_by_others) == (1, 2)
+
+    world.remove(allocated)
+    assert world.status(gpu).free == 3
 
 
 def test_a_taint_that_only_informs_takes_no_card(world, gpu):

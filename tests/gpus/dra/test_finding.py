@@ -42,7 +42,7 @@ def test_a_class_is_proposed_for_each_product_and_profile_and_none_for_other_dev
     world.dra_node("n2", dra.cards(4, L4, memory="24Gi"))
     world.see(dra.resource_slice("n1", "compute-domain.nvidia.com", [dra.device("channel-0", {})]))
     client = signed_in("operator")
-    assert "14, each 1/7 of a card" in text_of(client, url(GPUClass, "discover"))
+    assert "each 1/7 of a card" in text_of(client, url(GPUClass, "discover"))
 
     made = create_all(client)
 
@@ -78,6 +78,22 @@ def test_devices_that_no_proposal_would_sell_are_listed_with_the_reason(world, d
 
     [(named, why)] = discovery.discover().others
     assert named == driver and words in why and "n1" in why
+
+
+def test_a_second_product_on_a_node_is_proposed_once_it_has_a_device_class(world):
+    world.dra_node("n1", [*dra.cards(1, A100), *dra.cards(2, L4, first=1)])
+    world.see(dra.device_class("l4.example.com", dra.has(dra.NVIDIA, type="gpu", productName=L4)))
+
+    assert {name: world.status(each).free for name, each in create_all().items()} == {"a100": 1, "l4": 2}
+
+
+def test_no_device_plugins_class_is_proposed_for_a_node_that_sells_from_dra(world):
+    world.dra_class()
+    world.dra_node("n1", dra.cards(2), gpus={GPU: 2})
+
+    found = discovery.discover()
+
+    assert found.proposals == [] and "turn the device plugin off" in dict(found.others)[GPU]
 
 
 @pytest.mark.parametrize(

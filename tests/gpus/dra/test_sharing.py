@@ -14,7 +14,8 @@ from gpus.inventory import classes
 from gpus.models import Attachment, GPUDevice, UsageRecord
 from tenants import tenancy
 from tests.dra_world import ClaimingWorld
-from tests.gpus.dra import told
+from tests.gpus.dra import claiming_pod, told
+from tests.gpus.planner import usage
 from tests.world import ACTOR, SPOT, nodes_of, owned, pod, temporary_world
 
 
@@ -137,6 +138,62 @@ def test_a_spent_budget_stops_them_all_unless_they_are_in_a_commitment(
     (found,) = holdings.of([world.tenant.pk], without_commitments=True).values()
 
     assert ({each.name for each in found.instances}, told(world, "b")) == (stopped, ("Running", ""))
+
+
+def test_no_pod_is_stopped_at_the_deadline_of_another(world, gpu, claim):
+    (short,) = start(world, claim, "short", activeDeadlineSeconds=60)
+    start(world, claim, "server")
+    world.finish(short)
+
+    booking = world.reserve(
+        gpu, 1, 2, tenant=world.add_tenant("globex"), hours=(72, 73), price_per_gpu_hour=1
+    )
+    world.wait(3600)
+    world.run_pass()
+
+    assert (booking.phase, world.api.stops) == ("Rejected", {})
+
+
+def test_one_that_would_outlast_the_deadline_of_a_claim_made_from_a_template_waits(world, claim):
+    first, _ = world.start(claiming_pod(world, "first", activeDeadlineSeconds=600))
+    made = world.named(
+        "ResourceClaim", first["status"]["resourceClaimStatuses"][0]["resourceClaimName"], "acme"
+    )
+
+    start(world, made, "endless")
+    start(world, made, "brief", activeDeadlineSeconds=60)
+
+    assert (told(world, "endless"), told(world, "brief")) == (("Waiting", "ClaimShared"), ("Running", ""))
+
+
+def test_a_claim_that_is_being_deleted_takes_no_more_pods_and_says_so(world, claim):
+    start(world, claim, "first")
+    claim["metadata"]["deletionTimestamp"] = world.clock.stamp
+    world.see(claim)
+
+    start(world, claim, "second")
+    world.wait(6)
+    world.run_pass()
+
+    assert "which is being deleted" in world.workload("second").message
+    assert (told(world, "first"), told(world, "second")) == (("Running", ""), ("Waiting", "ClaimNotReady"))
+
+
+def test_adopted_pods_that_share_only_some_claims_are_billed_for_each_card_once(world):
+    world.see(dra.device_class(dra.NVIDIA, dra.has(dra.NVIDIA)))
+    world.dra_node("n1", dra.cards(4))
+    both, own = (world.see(dra.claim(name, "acme", dra.request(dra.NVIDIA))) for name in ("both", "own"))
+    first = world.bind(world.see(dra.pod("first", both)), "n1")
+    world.bind(world.see(dra.pod("second", both, own)), "n1")
+    gpu = world.dra_class()
+    assert world.status(gpu).in_use == 2
+
+    world.wait(60)
+    world.remove(first)
+    world.run_pass()
+    world.wait(60)
+
+    assert (world.status(gpu).in_use, usage.gpu_seconds(world.clock.now)) == (2, pytest.approx(2 * 120))
 
 
 def test_a_suspended_tenant_starts_no_more_of_them(world, claim):
