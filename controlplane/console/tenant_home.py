@@ -87,7 +87,9 @@ def _offers(viewer: Viewer, tenant: Tenant) -> Panel | None:
         model, verb = (VM, "Create a VM") if is_for_vms else (GPUDevice, "Order")
         spot = gpu_class.spot_price_per_gpu_hour
         return [
-            widgets.captioned(gpu_class.name, gpu_class.model),
+            widgets.captioned(
+                gpu_class.name, ", ".join(filter(None, (gpu_class.model, gpu_class.part_of_card)))
+            ),
             "VMs" if is_for_vms else "Pods",
             widgets.price((own or gpu_class).price_per_gpu_hour),
             "" if spot is None else widgets.price(spot),

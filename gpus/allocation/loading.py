@@ -20,6 +20,7 @@ from core.compiled_queries import compiled
 from gpus import models
 from gpus.allocation import budget_checks, entitlement, ledger
 from gpus.domain import ledger_rows
+from gpus.domain.dra.catalogue import Guarded
 from gpus.domain.dra.translation import Translator
 from gpus.domain.ledger_rows import Record
 from gpus.domain.node_health import FaultCondition
@@ -88,6 +89,11 @@ class Loader:
     def is_due(self) -> bool:
         return time.monotonic() - self._built_at >= min(settings.GPUPLANE_FULL_PASS_SECONDS, OLDEST_SECONDS)
 
+    @property
+    def guarded(self) -> Guarded:
+        placed = (device for device in self.snapshot.devices if device.node)
+        return self._translator.guarded(map(self.snapshot.offer, placed))
+
     def refresh(self, feeds: Sequence[Feed] = ()) -> Snapshot:
         """`feeds` saves a query, for a caller that has just read them."""
         while True:
@@ -120,7 +126,7 @@ class Loader:
 
     def _start(self, hoster_settings: HosterSettings) -> None:
         self.snapshot = Snapshot(hoster_settings)
-        self.translator = Translator(hoster_settings.offers, timezone.now())
+        self._translator = Translator(hoster_settings.offers, timezone.now())
         self.is_new = True
         self._built_at = time.monotonic()
         self._revisions: dict[str, int] = {}
@@ -171,7 +177,7 @@ class Loader:
     def _read_mirror(self, found: Sequence[Feed]) -> None:
         feeds = {feed.kind: feed for feed in found}
         if self.snapshot.offers.from_dra:
-            changes = self.translator.translate(self._changes(found))
+            changes = self._translator.translate(self._changes(found))
         else:
             changes = self._changes(feed for feed in found if feed.kind not in _OF_DRA)
         for facts in changes:

@@ -196,6 +196,11 @@ class GPUClass(Identified):
         return cards.fraction_of(self.gpu_fraction)
 
     @property
+    def part_of_card(self) -> str:
+        """In words. Empty for a whole card."""
+        return "" if self.fraction == 1 else f"{cards.written(self.gpu_fraction)} of a card"
+
+    @property
     def offer(self) -> Offer:
         """The class as plain data, for the pure rules."""
         dra = DraSource(**self.dra) if self.dra else None

@@ -196,7 +196,7 @@ class _Pass:
     def _enforce(self, *, repair: bool) -> None:
         """Before anything is placed: a hold that nothing guards is no hold."""
         cluster, settings, barred = self.cluster, self.loader.snapshot.settings, self._strays_to_bar()
-        guarded = self.loader.translator.guarded
+        guarded = self.loader.guarded
         basis = (
             settings,
             guarded,

@@ -7,6 +7,7 @@ import pytest
 
 from clusters import kube, mirror, rights
 from clusters.kube import Forbidden, NotFound
+from clusters.kube.resources import RESOURCE_SLICES
 from clusters.mirror import KINDS, listing, rights_watch
 from clusters.mirror.watcher import ClusterWatcher
 from clusters.models import Feed
@@ -21,6 +22,8 @@ from tests.compatibility.releases import RELEASES
 from tests.world import PassFailed, pod
 
 ADDED_KINDS = [kind for kind in KINDS if listing.is_dispensable(kind)]
+# The first release could list slices, for `cluster check`.
+WITHHELD_KINDS = [kind for kind in ADDED_KINDS if kind.resource != RESOURCE_SLICES]
 KUBEVIRT_GROUPS = {kube.VMIS.group, kube.INSTANCETYPES.group}
 
 
@@ -46,7 +49,7 @@ class Account(kube.Kube):
             raise NotFound("not found", 404)
         return {"resources": [{"name": each.plural} for each in there]}
 
-    def pages(self, resource):
+    def pages(self, resource, namespace=""):
         self.listings[resource] += 1
         if rights.Permission("", resource.group, resource.plural, "", "", "list") not in self.granted:
             raise Forbidden(f"{resource.plural} is forbidden", 403)
@@ -89,7 +92,7 @@ def test_pods_start_and_a_withheld_kind_is_not_asked_for_in_every_pass(enrolled_
     world.run_pass()
 
     assert started["spec"]["nodeName"] == "n1"
-    assert {account.listings[kind.resource] for kind in ADDED_KINDS} == {1}
+    assert {account.listings[kind.resource] for kind in WITHHELD_KINDS} == {1}
     assert Feed.objects.count() == len(KINDS)
 
 
@@ -134,9 +137,9 @@ def test_the_watcher_adds_the_rows_vouches_for_them_and_notes_what_is_missing(
     cluster.passes.refresh_from_db()
     assert rights.named(cluster.passes.missing_rights) == list(rights.ADDED)
     assert set(Feed.objects.filter(served=False).values_list("kind", flat=True)) == {
-        kind.name for kind in ADDED_KINDS
+        kind.name for kind in WITHHELD_KINDS
     }
-    assert {account.listings[kind.resource] for kind in ADDED_KINDS} == {1}
+    assert {account.listings[kind.resource] for kind in WITHHELD_KINDS} == {1}
 
 
 def test_only_rights_that_would_be_of_use_count_as_missing(account):
@@ -146,6 +149,7 @@ def test_only_rights_that_would_be_of_use_count_as_missing(account):
         rights.BIND_PODS,
         rights.POD_GROUPS,
         rights.MANAGED_NAMESPACES,
+        rights.DRA,
     ]
 
     account.absent_groups = set()

@@ -15,7 +15,6 @@ from controlplane.console.outcomes import Outcome
 from controlplane.console.page import Page
 from controlplane.console.widgets import Panel, Table, badge, url
 from core.wording import counted
-from gpus.domain import cards
 from gpus.domain.phases import ClassMode
 from gpus.inventory import audiences, availability, class_checks, classes, discovery, spot_terms
 from gpus.models import ClassStatus, GPUClass, GPUDevice, Price, Reservation
@@ -176,10 +175,6 @@ def _spot_price(gpu_class: GPUClass) -> str:
     return f"{widgets.price(price)}, of which lenders earn {(gpu_class.lender_share * 100).normalize():f}%"
 
 
-def _part_of_card(gpu_class: GPUClass) -> str:
-    return "A whole card" if gpu_class.fraction == 1 else f"{cards.written(gpu_class.gpu_fraction)} of a card"
-
-
 class Classes(Page[GPUClass]):
     icon = "chip"
     about = "What tenants can order: a kind of GPU, how it is handed over, and its price."
@@ -198,7 +193,7 @@ class Classes(Page[GPUClass]):
         Column("Fabric label", lambda c: widgets.code(c.fabric_label)),
         Column("Resource name", lambda c: widgets.code(c.resource_name)),
         Column("DRA", "dra"),
-        Column("One GPU is", _part_of_card),
+        Column("One GPU is", lambda c: c.part_of_card or "A whole card"),
         Column("Memory", lambda c: c.memory_mib and f"{c.memory_mib:,} MiB"),
         Column("Most per workload", "max_count"),
         Column("CPU per GPU", "cpu_per_gpu"),

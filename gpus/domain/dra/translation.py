@@ -17,7 +17,7 @@ from clusters.objects.facts.devices import (
 from gpus.domain.dra import demand, stock
 from gpus.domain.dra.catalogue import Catalogue, Guarded
 from gpus.domain.dra.stock import Published
-from gpus.domain.offers import Offers
+from gpus.domain.offers import Offer, Offers
 from gpus.domain.timelines import ALWAYS
 
 F = TypeVar("F", bound=Facts)
@@ -55,14 +55,12 @@ class Translator:
         deque(translator.translate(objects), maxlen=0)
         return translator
 
-    @property
-    def guarded(self) -> Guarded:
-        """A driver stays guarded while it has devices, even if the DeviceClass that is sold has gone."""
-        missing = self._drivers - self.catalogue.drivers
-        publishing = (
-            (each.driver for own in self._slices.values() for each in own.values()) if missing else ()
-        )
-        drivers = self.catalogue.drivers | missing.intersection(publishing)
+    def guarded(self, of_devices: Iterable[Offer]) -> Guarded:
+        """`of_devices` are the classes of the ledger's devices. Those stay guarded if their DeviceClass goes."""
+        drivers = self.catalogue.drivers
+        missing = self._drivers - drivers
+        if missing and any(each.driver in missing for own in self._slices.values() for each in own.values()):
+            drivers = drivers | {offer.dra.driver for offer in of_devices if offer.dra}
         return Guarded(tuple(sorted(drivers)), tuple(sorted(self.catalogue.behind_names)))
 
     def published_on(self, node: str) -> list[Published]:

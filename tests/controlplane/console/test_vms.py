@@ -117,9 +117,12 @@ def test_a_members_home_has_what_runs_waits_and_costs_and_what_is_on_offer(owner
         phase="Error", reason="ImportFailed", message="CDI says: no.", disk_lost_at=timezone.now()
     )
 
+    GPUClass.objects.update(gpu_fraction="0.25")
+
     home = words_of(owner.get("/admin/"))
 
     for said in (
+        "1/4 of a card",
         "ssh ubuntu@192.0.2.7",
         "No room.",
         "ImportFailed",

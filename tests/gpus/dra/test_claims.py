@@ -21,7 +21,7 @@ def classes_given(world):
 def enforced(world):
     loader = Loader(world.cluster)
     offers = loader.refresh().offers
-    return json.dumps(enforcement.manifests(world.cluster, offers, ["acme"], (), loader.translator.guarded))
+    return json.dumps(enforcement.manifests(world.cluster, offers, ["acme"], (), loader.guarded))
 
 
 @pytest.mark.parametrize(
@@ -226,15 +226,16 @@ def test_a_class_whose_device_class_is_not_in_the_cluster_refuses_pods_by_name(w
         world.create(pod("job", "l40s=1"))
 
 
-@pytest.mark.parametrize("how", ["no class", "no driver", "offered elsewhere"])
+@pytest.mark.parametrize("how", ["no class", "no DeviceClass", "offered elsewhere"])
 def test_a_cluster_that_sells_nothing_from_dra_is_untouched(world, how):
     plugin = world.gpu_class("card")
     world.node("n1", plugin, 1)
     before = enforced(world)
     if how == "no class":
         world.see(dra.device_class(dra.NVIDIA, dra.has(dra.NVIDIA)))
-    elif how == "no driver":
+    elif how == "no DeviceClass":
         world.dra_class()
+        world.dra_node("unsold", dra.cards(1))
         world.remove(world.named("DeviceClass", dra.NVIDIA))
     else:
         classes.update(world.dra_class(), {"clusters": []}, actor=ACTOR)
@@ -246,8 +247,9 @@ def test_a_cluster_that_sells_nothing_from_dra_is_untouched(world, how):
     assert "resourceClaims" not in before
 
 
-def test_a_driver_stays_guarded_while_it_has_devices_and_no_device_class(world, gpu):
+def test_a_hold_stays_guarded_when_its_device_class_goes(world, gpu):
     world.dra_node("n1", dra.cards(1))
+    world.hold(gpu)
 
     world.remove(world.named("DeviceClass", dra.NVIDIA))
 
