@@ -59,7 +59,7 @@ class Driver:
         allocations = (
             each.get("status", {}).get("allocation") for each in self.kube.list("ResourceClaim", namespace)
         )
-        results = (result for each in allocations if each for result in each["devices"]["results"])
+        results = (result for each in allocations if each for result in each["devices"].get("results", []))
         return sorted((each["pool"], each["device"]) for each in results if each["driver"] == self.name)
 
 

@@ -124,6 +124,28 @@ def test_a_claim_that_is_swapped_for_a_larger_one_after_the_gate_costs_its_pod_a
     device_becomes(site, hold, phase="Bound")
 
 
+def test_an_annotated_pod_that_comes_before_its_template_gets_its_holds_cards_once(site, driver):
+    kube, node, tenant = site.kube, driver.node(4)["spec"]["nodeName"], site.tenant()
+    hold = held(site, tenant, driver.gpu_class, 2)
+    driver.wait_until_guarded(tenant)
+    early = kube.create(dra.pod("early", driver.template(tenant, 2), annotations=using(hold)))
+
+    kube.create(driver.template(tenant, 2))
+
+    wait_until_running(kube, early)
+    device_becomes(site, hold, phase="Attached")
+    assert (len(driver.allocated()), driver.tally(node)["free"]) == (2, 2)
+
+
+def test_the_check_names_the_cards_that_no_class_covers(site, driver):
+    node = name_of(site.kube.create(manifests.node(unique("node"))))
+    site.kube.create(dra.resource_slice(node, driver.name, dra.cards(3, "Other")))
+
+    report = site.product.manage("cluster", "check", "sandbox")
+
+    assert f"No class covers 3 devices of the DRA driver {driver.name}, on {node}." in report
+
+
 def test_a_shared_claim_is_billed_once_until_its_last_pod_ends(site, driver):
     kube, tenant = site.kube, site.tenant()
     for _ in range(2):

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from clusters.objects import facts, reading
 from controlplane.sandbox import dra, manifests
 from controlplane.sandbox.cluster import ControlPlane
 from controlplane.sandbox.installation import Installation
@@ -182,3 +183,6 @@ def test_a_plain_gpu_pod_is_covered_where_a_device_class_serves_its_resource_nam
     device_becomes(site, device, phase="Attached", gpu_class=driver.gpu_class["name"])
     assert (driver.allocated(), driver.tally(node)["in_use"]) == ([(node, "gpu-0")], 1)
     wait_for(lambda: rival.api.list("usage"))
+    seen = reading.read(facts.Pod, kube.refresh(plain))
+    (made,) = kube.list("ResourceClaim", rival.namespace)
+    assert (seen.served_from_dra, seen.schedulers_claim) == ((resource,), name_of(made))
