@@ -113,8 +113,8 @@ def validate_dra(value: Any) -> None:
         _require(isinstance(wanted, str), f"The value of {name} must be text. Put it in quotes.")
         # It is written into the selectors of claims.
         _require(
-            _matches("[ -~]{1,64}", wanted) and not set(wanted) & {'"', "\\"},
-            f"The value of {name} must be 1 to 64 ASCII characters, with no double quote or backslash.",
+            0 < len(wanted) <= 64 and wanted.isprintable() and not set(wanted) & {'"', "\\"},
+            f"The value of {name} must be 1 to 64 printable characters, with no double quote or backslash.",
         )
 
 

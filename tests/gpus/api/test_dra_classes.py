@@ -44,10 +44,12 @@ def test_a_bad_source_is_refused_by_name(hoster, fields, attr, words):
 
 
 def test_an_exported_dra_class_applies_as_it_was(hoster, tmp_path):
-    hoster.post("gpu-classes/", **CLASS | {"dra": SOURCE | {"attributes": {"index": "0"}}})
+    hoster.post(
+        "gpu-classes/", **CLASS | {"dra": SOURCE | {"attributes": {"index": "0", "model": "Intel® Max"}}}
+    )
     before = GPUClass.objects.get(name="l4").dra
     call_command("export", stdout=(exported := io.StringIO()))
-    (file := tmp_path / "hoster.yaml").write_text(exported.getvalue())
+    (file := tmp_path / "hoster.yaml").write_text(exported.getvalue(), encoding="utf-8")
     GPUClass.objects.filter(name="l4").delete()
 
     call_command("apply", "-f", file, stdout=io.StringIO())

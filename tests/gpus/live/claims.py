@@ -40,19 +40,30 @@ class Driver:
     def wait_until_guarded(self, tenant):
         """The API server loads webhooks and policies a moment after they are written."""
         template = self.kube.create(self.template(tenant, name="probe"))
-        forged = self.claim(tenant, name="probe")
-        forged["metadata"]["annotations"] = {"gpuplane.io/cleared-for": "me"}
+        claim = self.kube.create(self.claim(tenant, name="probe"))
+        given = {"request": dra.ENTRY, "driver": self.name, "pool": "probe", "device": "probe"}
+        user = {"resource": "pods", "name": "probe", "uid": "probe"}
+        allocated = claim | {
+            "status": {"allocation": {"devices": {"results": [given]}}, "reservedFor": [user]}
+        }
 
-        def refuses(obj, words):
+        def refuses(words, method, path, body):
             try:
-                self.kube.create(obj, dryRun="All")
+                self.kube.request(method, path, body, dryRun="All")
             except KubeError as error:
                 return words in str(error)
 
-        wait_for(lambda: refuses(dra.pod("probe", template, nodeName="nowhere"), "can't set nodeName"))
-        wait_for(lambda: refuses(forged, "Only gpuplane may set"))
-        policy = "ValidatingAdmissionPolicy", "gpuplane-attachment"
-        wait_for(lambda: self.name in str(self.kube.get(*policy)["spec"]))
+        pods, status = (
+            self.kube.path("Pod", "", tenant.namespace),
+            self.kube.path("ResourceClaim", "probe/status", tenant.namespace),
+        )
+        wait_for(
+            lambda: refuses(
+                "can't set nodeName", "POST", pods, dra.pod("probe", template, nodeName="nowhere")
+            )
+        )
+        wait_for(lambda: refuses("gpuplane has not given", "PUT", status, allocated))
+        self.kube.delete(claim)
 
     def allocated(self, namespace=None):
         """The names of the pools and devices that claims have."""
