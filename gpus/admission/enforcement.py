@@ -124,7 +124,7 @@ def manifests(
     ]
     if offers.have_caps:
         validating.append(
-            hook("pods", rule(["UPDATE"], "", "pods/resize"), gpu_pod, name="resizes.gpuplane.io")
+            hook("pods", rule(["UPDATE"], "", "pods/resize"), or_claims(gpu_pod), name="resizes.gpuplane.io")
         )
     edits = (
         [rule(["UPDATE"], "", "pods", "pods/status"), rule(["UPDATE"], *_VMIS)],
