@@ -7,7 +7,7 @@ import pytest
 
 from clusters.objects import names
 from controlplane.sandbox import dra, manifests
-from gpus.admission import enforcement
+from gpus.admission import enforcement, wsgi
 from gpus.allocation.loading import Loader
 from gpus.inventory import class_checks, classes, cluster_changes
 from tests.gpus.dra import A100, L4, MIG, claiming_pod, parts, told
@@ -217,6 +217,29 @@ def test_a_claim_that_grows_after_its_pin_takes_nothing_more_and_its_pod_is_dele
 
     assert ([each.name for each in plan.delete], plan.pins, world.status(gpu).free) == (["job"], [], 3)
     assert told(world, "job") == ("Waiting", "TakenBack")
+
+
+def test_a_pod_with_a_claim_is_held_to_its_cap_when_it_is_resized(world):
+    world.dra_class(max_cpu_per_gpu="2")
+    world.dra_node("n1", dra.cards(1))
+    job, _ = world.start(claiming_pod(world, "job"))
+    grown = copy.deepcopy(job)
+    grown["spec"]["containers"][0]["resources"]["requests"]["cpu"] = "3"
+    request = {
+        "uid": "review",
+        "namespace": "acme",
+        "subResource": "resize",
+        "object": grown,
+        "oldObject": job,
+    }
+
+    answer = wsgi.respond(world.cluster, "pods", request)
+
+    (hook,) = (
+        each for each in json.loads(enforced(world))[1]["webhooks"] if each["name"].startswith("resizes")
+    )
+    assert "resourceClaims" in hook["matchConditions"][0]["expression"]
+    assert "at most 2 CPU" in answer["status"]["message"]
 
 
 def test_a_class_whose_device_class_is_not_in_the_cluster_refuses_pods_by_name(world, gpu):

@@ -137,18 +137,6 @@ def test_an_annotated_pod_that_comes_before_its_template_gets_its_holds_cards_on
     assert (len(driver.allocated()), driver.tally(node)["free"]) == (2, 2)
 
 
-def test_no_resize_takes_a_pod_with_a_claim_past_its_cap(site):
-    driver, tenant = Driver(site, max_cpu_per_gpu="2"), site.tenant()
-    driver.node(1)
-    driver.wait_until_guarded(tenant)
-    pod = wait_until_running(
-        site.kube, site.kube.create(dra.pod("job", site.kube.create(driver.template(tenant))))
-    )
-    grow = [{"op": "replace", "path": "/spec/containers/0/resources/requests/cpu", "value": "3"}]
-
-    refused("at most 2 CPU", site.kube.patch, pod, grow, "resize")
-
-
 def test_the_check_names_the_cards_that_no_class_covers(site, driver):
     node = name_of(site.kube.create(manifests.node(unique("node"))))
     site.kube.create(dra.resource_slice(node, driver.name, dra.cards(3, "Other")))
