@@ -193,10 +193,9 @@ def capacity(tally: Mapping[str, Cards]) -> SafeString:
     )
 
 
-def add_up(tallies: Iterable[Mapping[str, int]]) -> dict[str, int]:
+def add_up(tallies: Iterable[Mapping[str, int]]) -> dict[str, Cards]:
     """In units, so only for the tallies of one class."""
-    listed = list(tallies)
-    return {state: sum(tally.get(state, 0) for tally in listed) for state in _TALLIED}
+    return add_up_cards((tally, 1) for tally in tallies)
 
 
 def add_up_cards(tallies: Iterable[tuple[Mapping[str, int], Cards]]) -> dict[str, Cards]:

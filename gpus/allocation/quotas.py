@@ -265,7 +265,7 @@ def _classes_asked_for(quota: Quota, changes: list[Line]) -> list[GPUClass]:
 
 def _about_parts(asked: list[GPUClass], used: Cards) -> str:
     """It names no class that is only in use: that may be a sibling's, and hidden from this tenant."""
-    parts = [f"{gpus(1, c)} is {cards.written(c.gpu_fraction)} of a card" for c in asked if c.fraction != 1]
+    parts = [f"{gpus(1, c)} is {c.part_of_card}" for c in asked if c.part_of_card]
     if parts:
         return f"It counts cards, and {' and '.join(parts)}. "
     return "It counts cards, and some GPUs in use are parts of one. " if used % 1 else ""

@@ -16,7 +16,6 @@ from clusters.objects import Json, names, text
 from clusters.objects.facts import Pod
 from clusters.objects.reading import dig
 from gpus.admission.gate import bind, clear_claims, pin, ungate
-from gpus.domain.dra import demand
 from gpus.domain.keys import key_of
 from gpus.domain.ledger_rows import Attachment, Workload
 from gpus.planner.state import sharers
@@ -139,7 +138,7 @@ def _attempt(outcomes: Outcomes, write: Write) -> None:
 
 def _pin(api: Kube, view: Snapshot, pod: Pod, attachment: Attachment) -> None:
     """Its claims are cleared first, for it and for the pods that share them, so that the scheduler isn't refused."""
-    leader = sharers.leader_of(pod, sharers.leaders(view, demand.claims_of(pod))) or pod
+    leader = sharers.own_leader(view, pod) or pod
     if pod.device_asks:
         users = {pod.uid, leader.uid, *(each.uid for each, _ in sharers.followers(view, leader))}
         clear_claims(api, pod, users, view.offers)

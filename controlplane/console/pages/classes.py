@@ -22,16 +22,8 @@ from gpus.models.fields import choices
 
 PRICES = ("price_per_gpu_hour", "reserved_price_per_gpu_hour", "spot_price_per_gpu_hour", "lender_share")
 CHANGEABLE = (
-    *(
-        "resource_name",
-        "dra",
-        "gpu_fraction",
-        *PRICES,
-        "memory_mib",
-        "max_count",
-        "cpu_per_gpu",
-        "memory_per_gpu",
-    ),
+    *("resource_name", "dra", "gpu_fraction", *PRICES),
+    *("memory_mib", "max_count", "cpu_per_gpu", "memory_per_gpu"),
     *("max_cpu_per_gpu", "max_memory_per_gpu", "node_selector", "tolerations", "fabric_label"),
 )
 

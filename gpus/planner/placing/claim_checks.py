@@ -54,7 +54,7 @@ def has_changed(view: Snapshot, pod: Pod, attachment: Attachment) -> bool:
     if pod.claim_holdup:
         return True
     if not view.devices_of(attachment):
-        leader = sharers.leader_of(pod, sharers.leaders(view, demand.claims_of(pod)))
+        leader = sharers.own_leader(view, pod)
         is_beside_it = leader and any(
             device.node == attachment.node for device in sharers.devices_of(view, leader)
         )

@@ -3,7 +3,6 @@
 from clusters.objects import names
 from clusters.objects.facts import Pod, Runnable
 from gpus.domain import asks, groups
-from gpus.domain.dra import demand
 from gpus.domain.ledger_rows import Workload, derived_id
 from gpus.planner.reporting import workload_states
 from gpus.planner.state import sharers
@@ -26,7 +25,7 @@ def row_of(plan: Plan, key: str, instance: Runnable | None) -> Workload | None:
     # The workload's devices, or else the holds that it may use.
     own = view.devices_of(attachment) if attachment else []
     if attachment and not own and isinstance(instance, Pod):
-        leader = sharers.leader_of(instance, sharers.leaders(view, demand.claims_of(instance)))
+        leader = sharers.own_leader(view, instance)
         own = sharers.devices_of(view, leader) if leader else []
     if tenant_id and not attachment:
         own = view.holds_of(subject, tenant_id, plan.now).all

@@ -29,6 +29,11 @@ def leader_of(pod: Runnable, by_claim: Mapping[str, Pod]) -> Pod | None:
     return next((leader for leader in found if leader and leader.uid != pod.uid), None)
 
 
+def own_leader(view: Snapshot, pod: Pod) -> Pod | None:
+    """As `leader_of`, for whoever asks about one pod alone."""
+    return leader_of(pod, leaders(view, demand.claims_of(pod)))
+
+
 def everyone(view: Snapshot) -> list[Pod]:
     """The live pods that name a claim which another pod names, or named. The oldest is first."""
     pods = {pod.uid: pod for claim in view.shared_claims for pod in _naming(view, claim) if pod.is_live}
