@@ -30,7 +30,11 @@ REJECT = "sandbox.gpuplane.io/reject"
 # On a Node: a pod is rejected if the node has too few devices left for it.
 COUNT_DEVICES = "sandbox.gpuplane.io/count-devices"
 
-ENDED_BY_SIGTERM = 143
+ENDED_BY_SIGTERM, ENDED_BY_SIGKILL = 143, 137
+PAST_DEADLINE = {
+    "reason": "DeadlineExceeded",
+    "message": "Pod was active on the node longer than the specified deadline",
+}
 # How long a failed pull shows as such, before it shows as a backoff.
 PULL_ERROR_SECONDS = 2
 
@@ -54,29 +58,28 @@ def pod_status(pod: Json, exit_code: int | None = None) -> Json:
     started = next(running_since, None) or (now if pod_faults.failed_pull(pod) else admitted)
     running = exit_code is None
 
-    def container_status(container: Json, code: int | None) -> Json:
+    def container_status(container: Json, code: int | None, is_init: bool = False) -> Json:
         reason = "Error" if code else "Completed"
         ended = {"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": now}
         return {
             "name": container["name"],
             "image": container["image"],
             "imageID": container["image"],
-            "ready": code is None,
+            "ready": code is None or is_init,
             "started": code is None,
             "restartCount": 0,
             "state": {"running": {"startedAt": started}} if code is None else {"terminated": ended},
         }
 
-    truths = {"Initialized": True, "ContainersReady": running, "Ready": running}
     return {
         "phase": "Running" if running else "Failed" if exit_code else "Succeeded",
         "startTime": admitted,
-        "conditions": [
-            {"type": kind, "status": str(true), "lastTransitionTime": now} for kind, true in truths.items()
-        ],
+        "conditions": pod_faults.conditions(pod, now, has_sandbox=running, is_ready=running),
         "containerStatuses": [container_status(each, exit_code) for each in pod["spec"]["containers"]],
         "initContainerStatuses": [
-            container_status(each, None if running and each.get("restartPolicy") == "Always" else 0)
+            container_status(each, None if running else ENDED_BY_SIGTERM)
+            if each.get("restartPolicy") == "Always"
+            else container_status(each, 0, is_init=True)
             for each in pod["spec"].get("initContainers", [])
         ],
     }
@@ -132,11 +135,11 @@ class Kubelet:
         elif pod["status"]["phase"] == "Pending":
             self.admit(pod)
         else:
-            seconds, exit_code = min(endings_of(pod))
+            seconds, ending = min(endings_of(pod), key=lambda each: each[0])
             if (remaining := seconds - seconds_running(pod)) > 0:
                 self.controller.look_again((namespace, name), remaining)
             else:
-                self.report(pod, exit_code)
+                self.write(pod, ending)
 
     def admit(self, pod: Json) -> None:
         """Like a real kubelet, it judges a pod only when it first sees it."""
@@ -183,17 +186,21 @@ class Kubelet:
         if pod_faults.failed_pull(pod):
             self.write(pod, pod_faults.ended_unstarted(pod))
         elif not is_final(pod):
-            self.report(pod, ENDED_BY_SIGTERM)
+            self.report(pod, code_when_stopped(pod))
         self.kube.delete(pod, gracePeriodSeconds=0, preconditions={"uid": pod["metadata"]["uid"]})
 
 
-def endings_of(pod: Json) -> Iterator[tuple[int, int]]:
-    """After how many seconds it would end, and with which code."""
+def endings_of(pod: Json) -> Iterator[tuple[int, Json]]:
+    """After how many seconds it would end, and with which status."""
     notes = pod["metadata"].get("annotations", {})
     if EXIT_CODE in notes or RUN_SECONDS in notes:
-        yield int(notes.get(RUN_SECONDS, 0)), int(notes.get(EXIT_CODE, 0))
+        yield int(notes.get(RUN_SECONDS, 0)), pod_status(pod, int(notes.get(EXIT_CODE, 0)))
     if deadline := pod["spec"].get("activeDeadlineSeconds"):
-        yield deadline, ENDED_BY_SIGTERM
+        yield deadline, pod_status(pod, code_when_stopped(pod)) | PAST_DEADLINE
+
+
+def code_when_stopped(pod: Json) -> int:
+    return ENDED_BY_SIGKILL if IGNORE_SIGTERM in pod["metadata"].get("annotations", {}) else ENDED_BY_SIGTERM
 
 
 def grace_left(pod: Json) -> float:

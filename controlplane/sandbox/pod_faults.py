@@ -38,6 +38,17 @@ def shortage(pod: Json, node: Json, pods_on_node: Objects) -> str:
     return ""
 
 
+def conditions(
+    pod: Json, since: str, *, has_sandbox: bool = False, is_initialized: bool = True, is_ready: bool = False
+) -> Objects:
+    truths = {"PodReadyToStartContainers": has_sandbox, "Initialized": is_initialized}
+    truths |= dict.fromkeys(("ContainersReady", "Ready"), is_ready)
+    if not any(each["type"] == "PodScheduled" for each in pod["status"].get("conditions", [])):
+        # It named its node, so no scheduler has said so.
+        truths["PodScheduled"] = True
+    return [{"type": kind, "status": str(true), "lastTransitionTime": since} for kind, true in truths.items()]
+
+
 def rejected(cause: str) -> Json:
     """No container has a status, as none was ever made."""
     return {
@@ -68,15 +79,11 @@ def not_pulled(pod: Json, reason: str) -> Json:
         message = f'{verb} image "{container["image"]}"'
         return _never_ran(container, {"waiting": {"reason": reason, "message": message}})
 
-    truths = {"Initialized": not inits, "ContainersReady": False, "Ready": False}
     started = pod["status"].get("startTime", now)
     return {
         "phase": "Pending",
         "startTime": started,
-        "conditions": [
-            {"type": kind, "status": str(true), "lastTransitionTime": started}
-            for kind, true in truths.items()
-        ],
+        "conditions": conditions(pod, started, has_sandbox=True, is_initialized=not inits),
         "containerStatuses": list(map(waiting, spec["containers"])),
         "initContainerStatuses": list(map(waiting, inits)),
     }
@@ -87,6 +94,7 @@ def ended_unstarted(pod: Json) -> Json:
     state = {"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}}
     return {
         "phase": "Failed",
+        "conditions": conditions(pod, timestamp(), is_initialized=not pod["spec"].get("initContainers")),
         "containerStatuses": [_never_ran(each, state) for each in pod["spec"]["containers"]],
         "initContainerStatuses": [_never_ran(each, state) for each in pod["spec"].get("initContainers", [])],
     }

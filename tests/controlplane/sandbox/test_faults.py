@@ -4,6 +4,7 @@ import pytest
 
 from controlplane.sandbox import kubelet, manifests
 from controlplane.sandbox.kubevirt import backoff, statuses
+from tests import kubelet_cases
 from tests.live import phase_of, unique, wait_for, wait_until_running
 
 GPU = "example.com/gpu"
@@ -26,6 +27,14 @@ def status_once(kube, known, phase):
 
 def condition(status, kind):
     return next(each for each in status["conditions"] if each["type"] == kind)
+
+
+def test_the_stand_in_kubelet_reports_pods_as_the_real_one_does(kube, namespace):
+    node = manifests.node("node", {kubelet_cases.GPU: 8})
+    node["metadata"]["annotations"] = {kubelet.COUNT_DEVICES: ""}
+    kube.create(node)
+
+    assert kubelet_cases.play(kube, namespace, "node", deadline=1) == kubelet_cases.SEEN
 
 
 def test_a_broken_node_rejects_pods_with_devices_and_any_pod_can_ask_to_be_rejected(
