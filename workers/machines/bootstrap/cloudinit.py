@@ -1,7 +1,12 @@
 """A machine's user data: one fixed program, and a JSON file that holds all that differs."""
 
+import base64
+import gzip
 import hashlib
+import io
 import json
+import tarfile
+from functools import cache
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
@@ -18,8 +23,10 @@ if TYPE_CHECKING:
     from workers.models.blueprints import Blueprint
 
 DRIVERS = ("nvidia", "amd")
-SETTINGS_PATH = "/etc/gpuplane/machine.json"
-PROGRAM_PATH = "/etc/gpuplane/join.py"
+FOLDER = "/etc/gpuplane"
+SETTINGS_PATH = f"{FOLDER}/machine.json"
+ARCHIVE_PATH = f"{FOLDER}/join.tar"
+PROGRAM_PATH = f"{FOLDER}/join.py"
 
 JoinMethod = Literal["kubeadm", "k3s"]
 
@@ -50,6 +57,8 @@ class Boot(Join):
     provider_id_format: str
     labels: dict[str, str]
     taints: list[dict[str, str]]
+    # User data that an earlier release wrote has no count.
+    gpus: int = 0
 
 
 def for_machine(blueprint: "Blueprint", provider: Provider, name: str, join: Join) -> str:
@@ -59,6 +68,7 @@ def for_machine(blueprint: "Blueprint", provider: Provider, name: str, join: Joi
         distribution=blueprint.image.distribution.lower(),
         driver=vendor if blueprint.install_driver and vendor in DRIVERS else "",
         gpu_model=blueprint.size.gpu_model,
+        gpus=blueprint.size.gpus,
         volumes=[
             Mount(provider.volume_device(name, index), volume.filesystem, volume.mount_path)
             for index, volume in enumerate(blueprint.volumes)
@@ -72,15 +82,14 @@ def for_machine(blueprint: "Blueprint", provider: Provider, name: str, join: Joi
 
 
 def user_data(boot: Boot) -> str:
-    program = (settings.TEMPLATES_DIR / "cloud-init" / "join.py").read_text()
     config = {
         "write_files": [
             {"path": SETTINGS_PATH, "permissions": "0600", "content": json.dumps(msgspec.to_builtins(boot))},
-            {"path": PROGRAM_PATH, "permissions": "0700", "content": program},
+            {"path": ARCHIVE_PATH, "encoding": "gz+b64", "content": _packed_program()},
         ],
-        "runcmd": [["python3", PROGRAM_PATH]],
+        "runcmd": [["tar", "-xmf", ARCHIVE_PATH, "-C", FOLDER], ["python3", PROGRAM_PATH]],
     }
-    return "#cloud-config\n" + yaml.dump(config, Dumper=_Dumper, sort_keys=False)
+    return "#cloud-config\n" + yaml.safe_dump(config, sort_keys=False)
 
 
 def ca_hash(method: JoinMethod, ca_pem: str) -> str:
@@ -97,11 +106,13 @@ def ca_hash(method: JoinMethod, ca_pem: str) -> str:
     return hashlib.sha256(pinned).hexdigest()
 
 
-class _Dumper(yaml.SafeDumper):
-    """Writes the program as a block, so that it can be read in the cloud's console."""
-
-
-_Dumper.add_representer(
-    str,
-    lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, "|" * ("\n" in text) or None),
-)
+@cache
+def _packed_program() -> str:
+    """As plain text it would take all of the 16 KB that EC2 allows."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for file in sorted((settings.TEMPLATES_DIR / "cloud-init").glob("*.py")):
+            entry = tarfile.TarInfo(file.name)
+            entry.size = len(source := file.read_bytes())
+            archive.addfile(entry, io.BytesIO(source))
+    return base64.b64encode(gzip.compress(packed.getvalue(), mtime=0)).decode()
