@@ -51,4 +51,6 @@ def configured(default: str) -> str:
     # Some versions leave SystemdCgroup out of their defaults.
     config = re.sub(r" *SystemdCgroup = \w+\n", "", default + "\n")
     config = config.replace(".runc.options]\n", ".runc.options]\nSystemdCgroup = true\n")
+    # Debian's build looks in a folder of its own, where no network plugin installs itself.
+    config = config.replace("/usr/lib/cni", "/opt/cni/bin")
     return config.replace("enable_cdi = false", "enable_cdi = true")
