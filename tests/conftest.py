@@ -10,3 +10,5 @@ pytest_plugins = [
     "tests.api",
     "tests.demo",
 ]
+# Only `./run test --machine` runs these.
+collect_ignore = ["machine"]

@@ -48,47 +48,61 @@ UNPULLED = {
     "annotations": {kubelet.FAIL_PULL: ""},
     "containers": [container(image="registry.example/missing:1")],
 }
-# A pod's fields, the moment to look at it, and whether it is then deleted.
-CASES = {
-    "running": (HELPED, is_running, False),
-    "succeeded": (exiting(0, **HELPED), has_ended, False),
-    "failed": (exiting(3), has_ended, False),
-    "deleted": (HELPED, is_running, True),
-    "killed": (
-        {
-            "annotations": {kubelet.IGNORE_SIGTERM: ""},
-            "containers": [container(script=DEAF)],
-            "terminationGracePeriodSeconds": 3,
-        },
-        is_running,
-        True,
-    ),
-    "too-many-gpus": ({"containers": [container(gpus={GPU: 9})]}, has_ended, False),
-    "not-pulled": (UNPULLED, is_backing_off, False),
-    "deleted-unpulled": (UNPULLED, is_backing_off, True),
+KILLED = {
+    "annotations": {kubelet.IGNORE_SIGTERM: ""},
+    "containers": [container(script=DEAF)],
+    "terminationGracePeriodSeconds": 3,
 }
 
 
-def play(kube, namespace, node, deadline):
-    """Each case's outline, on a node with eight free GPUs. A pod takes less than `deadline` seconds to start there."""
-    cases = CASES | {"past-its-deadline": ({"activeDeadlineSeconds": deadline}, has_ended, False)}
-    version = kube.listing("Pod", namespace)["metadata"]["resourceVersion"]
+def once(is_time):
+    def step(kube, pod):
+        return wait_for(lambda: is_time(now := kube.refresh(pod)) and now, is_time.__name__, timeout=300)
+
+    return step
+
+
+def give_a_deadline(kube, pod):
+    return kube.patch(pod, {"spec": {"activeDeadlineSeconds": 1}})
+
+
+def delete(kube, pod):
+    """Returns the pod as it was last stored."""
+    kube.delete(pod)
+    metadata = pod["metadata"]
+    events = kube.watch(
+        "Pod",
+        metadata["resourceVersion"],
+        metadata["namespace"],
+        fieldSelector=f"metadata.name={metadata['name']}",
+    )
+    return next(event["object"] for event in events if event["type"] == "DELETED")
+
+
+# A pod's fields, and the steps after which it is looked at.
+CASES = {
+    "running": (HELPED, once(is_running)),
+    "succeeded": (exiting(0, **HELPED), once(has_ended)),
+    "failed": (exiting(3), once(has_ended)),
+    "past-its-deadline": ({}, once(is_running), give_a_deadline, once(has_ended)),
+    "deleted": (HELPED, once(is_running), delete),
+    "killed": (KILLED, once(is_running), delete),
+    "too-many-gpus": ({"containers": [container(gpus={GPU: 9})]}, once(has_ended)),
+    "not-pulled": (UNPULLED, once(is_backing_off)),
+    "deleted-unpulled": (UNPULLED, once(is_backing_off), delete),
+}
+
+
+def play(kube, namespace, node):
+    """Each case's outline, on a node with eight free GPUs."""
     usual = {"containers": [container()], "restartPolicy": "Never", "nodeName": node}
-    pods = {
-        name: kube.create(manifests.pod(name, namespace, **usual | fields))
-        for name, (fields, *_) in cases.items()
-    }
     outlines = {}
-    for name, (_, is_time, is_deleted) in cases.items():
-        last = wait_for(
-            lambda name=name, is_time=is_time: is_time(now := kube.refresh(pods[name])) and now,
-            name,
-            timeout=240,
-        )
-        kube.delete(last)
-        events = kube.watch("Pod", version, namespace, fieldSelector=f"metadata.name={name}")
-        gone = next(event["object"] for event in events if event["type"] == "DELETED")
-        outlines[name] = outline(gone if is_deleted else last)
+    for name, (fields, *steps) in CASES.items():
+        pod = kube.create(manifests.pod(name, namespace, **usual | fields))
+        for step in steps:
+            pod = step(kube, pod)
+        outlines[name] = outline(pod)
+        kube.delete(pod)
     return outlines
 
 

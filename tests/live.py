@@ -41,7 +41,7 @@ def phase_of(kube, known):
     return kube.refresh(known).get("status", {}).get("phase")
 
 
-def wait_until_running(kube, known):
+def wait_until_running(kube, known, timeout=60):
     """Returns the pod or VMI once it runs. For a VM, returns its VMI."""
     if known["kind"] == "VirtualMachine":
         known = known | {"kind": "VirtualMachineInstance"}
@@ -52,7 +52,7 @@ def wait_until_running(kube, known):
         assert "deletionTimestamp" not in current["metadata"]
         return current
 
-    return wait_for(running, f"{known['kind']} {known['metadata']['name']} to run")
+    return wait_for(running, f"{known['kind']} {known['metadata']['name']} to run", timeout=timeout)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -143,7 +143,7 @@ def revive(sandbox):
         process.wait_until_ready()
 
 
-def clear(kube):
+def clear_workloads(kube):
     for kind in (
         *WORKLOAD_KINDS,
         "ResourceQuota",
@@ -155,6 +155,10 @@ def clear(kube):
         with suppress(KubeError):
             for namespace in {each["metadata"]["namespace"] for each in kube.list(kind)}:
                 kube.delete_all(kind, namespace, gracePeriodSeconds=0)
+
+
+def clear(kube):
+    clear_workloads(kube)
     for kind in ("PersistentVolume", "Node", "ResourceSlice", "DeviceClass"):
         kube.delete_all(kind)
     with suppress(KubeError):

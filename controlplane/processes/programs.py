@@ -24,7 +24,15 @@ GROUPS = (
     Group(
         "kubernetes-1.34",
         ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd"),
-        ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl"),
+        (
+            "etcd",
+            "kube-apiserver",
+            "kube-scheduler",
+            "kube-controller-manager",
+            "kubectl",
+            "kubeadm",
+            "kubelet",
+        ),
     ),
     Group("redis", ("redis-server",), ("redis-server", "redis-cli")),
     Group("postgresql", ("postgresql",), ("postgres", "initdb", "pg_dump", "pg_restore", "psql")),

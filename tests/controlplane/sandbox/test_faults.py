@@ -34,7 +34,7 @@ def test_the_stand_in_kubelet_reports_pods_as_the_real_one_does(kube, namespace)
     node["metadata"]["annotations"] = {kubelet.COUNT_DEVICES: ""}
     kube.create(node)
 
-    assert kubelet_cases.play(kube, namespace, "node", deadline=1) == kubelet_cases.SEEN
+    assert kubelet_cases.play(kube, namespace, "node") == kubelet_cases.SEEN
 
 
 def test_a_broken_node_rejects_pods_with_devices_and_any_pod_can_ask_to_be_rejected(
