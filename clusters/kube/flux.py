@@ -97,8 +97,13 @@ def judge(obj: Json | None) -> str:
         return f"it hasn't reported on generation {generation} yet."
     if ready.status != "True":
         return f"it isn't Ready: {ready.message or ready.reason}"
-    if (strategy := release.spec.install.strategy.name) != "RetryOnFailure":
-        raise ReleaseFailed(f"Its install strategy is {strategy or 'not set'}, not RetryOnFailure.")
+    if not (strategy := release.spec.install.strategy.name):
+        raise ReleaseFailed(
+            "Its install strategy is not set. Set spec.install.strategy.name to RetryOnFailure, even if "
+            "helm-controller's DefaultToRetryOnFailure makes that the default: a HelmRelease doesn't show that gate."
+        )
+    if strategy != "RetryOnFailure":
+        raise ReleaseFailed(f"Its install strategy is {strategy}, not RetryOnFailure.")
     _check_history(status.history)
     return ""
 

@@ -67,7 +67,7 @@ def test_it_keeps_waiting_while_the_release_is_absent_progressing_or_reporting_a
         (release(condition("Stalled", "True", "RetriesExceeded")), "stalled: RetriesExceeded"),
         (release(condition("Released", "False", "InstallFailed")), "install failed"),
         (release(installFailures=1, lastAttemptedGeneration=1), "install failed"),
-        (release(strategy=None), "strategy is not set"),
+        (release(strategy=None), r"not set\. Set spec\.install\.strategy\.name .* DefaultToRetryOnFailure"),
         (release(strategy="RemediateOnFailure"), "not RetryOnFailure"),
         (release(history=[]), "at least one entry"),
         (release(history={"status": "deployed"}), "at least one entry"),
