@@ -99,6 +99,14 @@ cluster:
     resources: *admission
     resourceNames: [gpuplane, gpuplane-probe, gpuplane-gate, gpuplane-attachment, gpuplane-binding]
     verbs: [get, update, delete]
+  # For the webhooks that run after all others, and for `cluster check` to see that they do.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [zzzz-gpuplane]
+    verbs: [get, update, delete]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    verbs: [list]
   # The role that `cluster add` makes owns the rest of the account, so deleting it removes them all.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]

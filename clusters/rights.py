@@ -18,6 +18,7 @@ from clusters.kube.resources import (
     DEVICE_TAINT_RULES,
     KAI_POD_GROUPS,
     KUBERNETES_POD_GROUPS,
+    MUTATING_WEBHOOKS,
     NETWORK_POLICIES,
     RESOURCE_CLAIMS,
     RESOURCE_QUOTAS,
@@ -29,7 +30,7 @@ from clusters.kube.resources import (
 )
 from clusters.models import Cluster, PassState
 from clusters.objects import Json
-from clusters.objects.names import ACCESS_NAMESPACE
+from clusters.objects.names import ACCESS_NAMESPACE, LAST_WEBHOOKS
 
 _ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "selfsubjectaccessreviews")
 
@@ -56,11 +57,13 @@ class Need(NamedTuple):
     verbs: tuple[str, ...] = ("get", "list", "watch")
     subresource: str = ""
     namespace: str = ""
+    # Empty for objects of any name.
+    name: str = ""
 
     def covers(self, asked: Permission) -> bool:
         is_of_kind = any((asked.group, asked.resource) == (kind.group, kind.plural) for kind in self.kinds)
         is_in_scope = (asked.subresource, asked.namespace) == (self.subresource, self.namespace)
-        return is_of_kind and is_in_scope and asked.verb in self.verbs
+        return is_of_kind and is_in_scope and self.name in ("", asked.name) and asked.verb in self.verbs
 
 
 @dataclass(frozen=True)
@@ -138,7 +141,16 @@ DRA = AddedRight(
         Need((RESOURCE_CLAIMS,), ("get", "list", "watch", "create", "patch")),
     ),
 )
-ADDED = (INSTANCETYPES, CSI, BIND_PODS, POD_GROUPS, VMS, MANAGED_NAMESPACES, DRA)
+RUN_LAST = AddedRight(
+    "run-last",
+    f"list mutatingwebhookconfigurations and keep {LAST_WEBHOOKS}",
+    "a pod is refused if it gets its GPUs from a webhook whose name sorts after gpuplane",
+    (
+        Need((MUTATING_WEBHOOKS,), ("get", "update", "delete"), name=LAST_WEBHOOKS),
+        Need((MUTATING_WEBHOOKS,), ("list",)),
+    ),
+)
+ADDED = (INSTANCETYPES, CSI, BIND_PODS, POD_GROUPS, VMS, MANAGED_NAMESPACES, DRA, RUN_LAST)
 
 
 def rules() -> dict[str, list[Json]]:

@@ -25,7 +25,7 @@ from clusters.objects import facts, names, reading
 from clusters.objects.facts import devices as dra_facts
 from clusters.objects.facts.groups import POD_GROUPS
 from controlplane.sandbox import manifests
-from gpus.admission import enforcement, wsgi
+from gpus.admission import installing, wsgi
 from gpus.allocation import devices, loading, quotas, reservations
 from gpus.inventory import classes
 from gpus.models import GPUDevice, Workload
@@ -105,7 +105,7 @@ class World:
         self.objects = {}
         self.api = WorldApi(self.objects)
         monkeypatch.setattr(connection, "connect", lambda cluster: self.api)
-        monkeypatch.setattr(enforcement, "TAKES_EFFECT_SECONDS", 0)
+        monkeypatch.setattr(installing, "TAKES_EFFECT_SECONDS", 0)
         # A snapshot ages by the real clock, and a slow test must take the same course as a fast one.
         monkeypatch.setattr(loading.Loader, "is_due", False)
         self.cluster = enrolment.add("east", mode="enforce", actor=ACTOR)

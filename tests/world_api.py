@@ -52,8 +52,11 @@ class WorldApi(kube.Kube):
         if method == "POST":
             path = f"{path}/{body['metadata']['name']}"
         if method in ("POST", "PUT"):
-            self._created[path] = body | {"metadata": body["metadata"] | {"resourceVersion": "1"}}
-        elif method == "DELETE":
+            self._created[path] = body | {
+                "metadata": {"uid": path} | body["metadata"] | {"resourceVersion": "1"}
+            }
+            return self._created[path]
+        if method == "DELETE":
             self._created.pop(path, None)
             if body and "gracePeriodSeconds" in body:
                 self.stops[path.rpartition("/")[2]] = body["gracePeriodSeconds"]

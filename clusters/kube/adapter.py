@@ -83,12 +83,17 @@ class Kube:
 
     def put(self, obj: Json) -> Json:
         """Make the object exactly this, undoing whatever anyone else added."""
+        meta = obj["metadata"]
+        return self.put_over(obj, self.find(resource_of(obj), meta["name"], meta.get("namespace", "")))
+
+    def put_over(self, obj: Json, live: Json | None) -> Json:
+        """As `put`, but only over what was seen. It raises Conflicting if that has changed since."""
         resource, meta = resource_of(obj), obj["metadata"]
-        where = meta["name"], meta.get("namespace", "")
-        if (live := self.find(resource, *where)) is None:
+        if live is None:
             return self.create(resource, obj)
         version = {"resourceVersion": live["metadata"]["resourceVersion"]}
-        return self.request("PUT", resource.path(*where), obj | {"metadata": meta | version})
+        path = resource.path(meta["name"], meta.get("namespace", ""))
+        return self.request("PUT", path, obj | {"metadata": meta | version})
 
     def apply(self, obj: Json) -> Json:
         """Forced server-side apply: the fields given become ours, and the rest are left alone."""

@@ -16,6 +16,9 @@ VM_ID = "gpuplane.io/vm"
 MANAGED_NAMESPACE = "gpuplane.io/managed-namespace"
 # Holds the accounts behind tenants' kubeconfigs.
 ACCESS_NAMESPACE = "gpuplane-access"
+# Mutating webhook configurations run in the order of their names, and one that a pod didn't match at its turn
+# is never called for it. So only a late name sees the GPUs that other webhooks add.
+LAST_WEBHOOKS = "zzzz-gpuplane"
 SSH_PORT = 22
 MANAGED_BY = {"app.kubernetes.io/managed-by": "gpuplane"}
 

@@ -1,9 +1,8 @@
-"""The webhooks and admission policies that make a hold hold, and putting them in a cluster."""
+"""The webhooks and admission policies that make a hold hold."""
 
 import base64
 import hashlib
 import json
-import time
 from collections.abc import Collection, Sequence
 from itertools import filterfalse
 from typing import Any
@@ -13,10 +12,9 @@ from django.utils import timezone
 
 from clusters import webhook_keys
 from clusters.enrolment import certificates
-from clusters.kube import Kube, Resource, resource_of
 from clusters.models import Cluster
 from clusters.objects import Json, names
-from gpus.admission import claim_policy
+from gpus.admission import aks, claim_policy
 from gpus.domain.dra.catalogue import Guarded
 from gpus.domain.dra_source import is_from_dra
 from gpus.domain.offers import Offers
@@ -24,19 +22,11 @@ from gpus.domain.offers import Offers
 API = "admissionregistration.k8s.io/v1"
 NAME = "gpuplane"
 POLICIES = ("gpuplane-gate", "gpuplane-attachment", "gpuplane-binding")
-# What `uninstall` does, for a person to run.
-UNINSTALL_COMMAND = (
-    "kubectl delete --ignore-not-found validatingadmissionpolicybindings,validatingadmissionpolicies "
-    f"{' '.join(POLICIES)} && "
-    f"kubectl delete --ignore-not-found validatingwebhookconfigurations,mutatingwebhookconfigurations {NAME}"
-)
 TIMEOUT_SECONDS = 15
 SHORT_TIMEOUT_SECONDS = 5
 # What keeps the longest names within the size of one expression, and of one object.
 STRAYS_PER_CHECK = 200
 MOST_STRAYS = 4000
-# The API server gives no sign that it has loaded a new webhook configuration, so we wait this long.
-TAKES_EFFECT_SECONDS = 0.5
 _BINDINGS = ("pods/binding", "bindings")
 # Schedulers sign in under many names. They may bind in every namespace, which no tenant may.
 _IS_A_SCHEDULER = (
@@ -149,11 +139,13 @@ def manifests(
     return [
         configuration(
             "Mutating",
-            NAME,
+            names.LAST_WEBHOOKS,
             hook("pods", rule(["CREATE"], "", "pods"), or_claims(f"{_annotated('object')} || {gpu_pod}"))
             | again,
             hook("vmis", rule(["CREATE"], *_VMIS), or_claims(_guest_asks_for("object", wanted))) | again,
-            hook("pod-edits", rule(["UPDATE"], "", "pods"), undoes_ours, **fails_open),
+        ),
+        configuration(
+            "Mutating", NAME, hook("pod-edits", rule(["UPDATE"], "", "pods"), undoes_ours, **fails_open)
         ),
         configuration("Validating", NAME, *validating),
         *_policy("gpuplane-gate", guarded, *_gate_checks(gpu_pod, gate("object"), is_us, strays)),
@@ -172,14 +164,6 @@ def digest(objects: list[Json]) -> str:
     return hashlib.sha256(json.dumps(objects, sort_keys=True).encode()).hexdigest()
 
 
-def install(api: Kube, objects: list[Json]) -> None:
-    """Returns once the API server has had time to take up a change to the pods that it sends us."""
-    before = api.find(resource_of(objects[0]), NAME)
-    after, *_ = [api.put(obj) for obj in objects]
-    if before is None or before["webhooks"] != after["webhooks"]:
-        time.sleep(TAKES_EFFECT_SECONDS)
-
-
 def key_period(cluster: Cluster) -> int:
     return webhook_keys.period_at(timezone.now(), cluster.oldest_webhook_period)
 
@@ -190,17 +174,9 @@ def refuse_keys_before(cluster: Cluster, period: int) -> None:
         behind.update(oldest_webhook_period=period)
 
 
-def uninstall(api: Kube) -> None:
-    """Policies first, or they would refuse the pods that the webhooks no longer gate."""
-    for plural in ("validatingadmissionpolicybindings", "validatingadmissionpolicies"):
-        for name in POLICIES:
-            _delete(api, Resource(API, plural), name)
-    for kind in ("Validating", "Mutating"):
-        _delete(api, resource_of(configuration(kind, NAME)), NAME)
-
-
 def configuration(kind: str, name: str, *webhooks: Json) -> Json:
-    return _object(f"{kind}WebhookConfiguration", name) | {"webhooks": list(webhooks)}
+    bare = _object(f"{kind}WebhookConfiguration", name, annotations=aks.OPT_OUT)
+    return bare | {"webhooks": list(webhooks)}
 
 
 def webhook(cluster: Cluster, path: str, matched: Json, **selectors: Json) -> Json:
@@ -226,12 +202,6 @@ def rule(operations: list[str], group: str, *resources: str) -> Json:
     }
 
 
-def _delete(api: Kube, resource: Resource, name: str) -> None:
-    # Looking first keeps a cluster in observe mode free of any write.
-    if api.find(resource, name):
-        api.delete(resource, name)
-
-
 def _address(cluster: Cluster, path: str) -> Json:
     key = webhook_keys.key_for(cluster.webhook_secret.open(), key_period(cluster))
     full = f"{cluster.webhook_url}/{cluster.name}/{key}/{path}"
@@ -245,8 +215,12 @@ def _address(cluster: Cluster, path: str) -> Json:
     return {"url": full}
 
 
-def _object(kind: str, name: str) -> Json:
-    return {"apiVersion": API, "kind": kind, "metadata": {"name": name, "labels": names.MANAGED_BY}}
+def _object(kind: str, name: str, **metadata: Json) -> Json:
+    return {
+        "apiVersion": API,
+        "kind": kind,
+        "metadata": {"name": name, "labels": names.MANAGED_BY, **metadata},
+    }
 
 
 def _selector(operator: str, namespaces: Collection[str]) -> Json:
@@ -263,7 +237,11 @@ def _selector(operator: str, namespaces: Collection[str]) -> Json:
 def _gate_checks(
     gpu_pod: str, is_gated: str, is_us: str, strays: Sequence[str]
 ) -> tuple[list[Json], list[Check], str]:
-    creates, must_wait = [rule(["CREATE"], "", "pods")], "A GPU pod must wait at gpuplane's scheduling gate."
+    creates = [rule(["CREATE"], "", "pods")]
+    must_wait = (
+        "A GPU pod must wait at gpuplane's scheduling gate, and gpuplane's webhook didn't put this one there. "
+        "If that lasts, ask the hoster to run `gpuplane cluster check`."
+    )
     if not strays:
         return creates, [(must_wait, f"!({gpu_pod})")], is_gated
     is_binding, pod = "request.kind.kind == 'Binding'", "request.namespace + '/' + object.metadata.name"

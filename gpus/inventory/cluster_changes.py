@@ -8,7 +8,7 @@ from clusters import enrolment, locks, pass_state
 from clusters.models import Cluster, Mode, PassState
 from core.errors import Conflict
 from core.wording import counted
-from gpus.admission import enforcement
+from gpus.admission import installing
 from gpus.allocation import devices, ledger
 from gpus.domain.phases import DeviceType, ReservationPhase
 from gpus.inventory import classes, cluster_removal
@@ -41,7 +41,7 @@ def mode_lag(cluster: Cluster) -> str:
     if not state.is_in_trouble:
         return said
     said += " Its passes aren't succeeding."
-    return said if cluster.is_enforced else f"{said} To remove them yourself: {enforcement.UNINSTALL_COMMAND}"
+    return said if cluster.is_enforced else f"{said} To remove them yourself: {installing.UNINSTALL_COMMAND}"
 
 
 def remove(cluster: Cluster, *, actor: str, confirmed: bool = False, force: bool = False) -> list[str]:

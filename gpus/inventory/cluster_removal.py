@@ -12,7 +12,7 @@ from clusters.mirror import kind_of, listing
 from clusters.models import Cluster, Namespace, PassState
 from clusters.objects import facts, names
 from core.leases import Lease
-from gpus.admission import enforcement, gate
+from gpus.admission import gate, installing
 from gpus.domain.phases import DeviceType
 from gpus.models import GPUDevice, Node, Reservation
 from tenants.models import Tenant
@@ -68,13 +68,13 @@ def _steps(cluster: Cluster, lease: Lease) -> Iterator[tuple[Callable[[Kube], No
     was_guarded = is_installed or (cluster.is_enforced and bool(cluster.credentials))
     webhooks = (
         "gpuplane's webhooks and policies stay in the cluster, and refuse every new GPU pod. "
-        f"Remove them with: {enforcement.UNINSTALL_COMMAND}"
+        f"Remove them with: {installing.UNINSTALL_COMMAND}"
     )
     gated = (
         "Pods that wait at gpuplane's gate will never start. Delete and create them again. "
         "Find them with: kubectl get pods -A | grep SchedulingGated"
     )
-    yield enforcement.uninstall, webhooks if was_guarded else ""
+    yield installing.uninstall, webhooks if was_guarded else ""
     yield lambda api: _free_pods(api, lease), gated if was_guarded else ""
     if cluster.credentials and not connection.credentials_of(cluster).in_cluster:
         yield account.remove, f"gpuplane's service account stays. Remove it with: {account.REMOVE_COMMAND}"

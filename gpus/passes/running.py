@@ -22,7 +22,7 @@ from clusters.objects.facts.groups import POD_GROUPS
 from core.compiled_queries import compiled
 from core.leases import Lease, LeaseLost
 from gpus import models, planner
-from gpus.admission import enforcement
+from gpus.admission import enforcement, installing
 from gpus.allocation import ledger
 from gpus.allocation.loading import Loader, cluster_of, feeds_of
 from gpus.domain.ledger_rows import Workload
@@ -218,9 +218,9 @@ class _Pass:
         if repair or digest != self.state.installed:
             self.lease.renew()
             if objects:
-                enforcement.install(self.api, objects)
+                installing.install(self.api, objects)
             else:
-                enforcement.uninstall(self.api)
+                installing.uninstall(self.api)
             self.lease.renew(installed=digest)
             if objects and digest == self.state.installed:
                 # An earlier pass installed this webhook key, so every API server has taken it up by now.

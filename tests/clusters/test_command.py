@@ -1,62 +1,29 @@
 """`gpuplane cluster`, against a real API server."""
 
-import io
 import json
 import sys
 import threading
 
 import pytest
 import yaml
-from django.core.management import CommandError, call_command
 
 from clusters import enrolment, namespaces, pass_state, webhook_keys
 from clusters import kube as adapter
 from clusters.enrolment import account
 from clusters.kube import KubeError, connection, kubeconfig
-from clusters.models import Cluster, PassState
+from clusters.models import Cluster
 from clusters.objects import names
 from controlplane.processes.ports import free_port
 from controlplane.sandbox import manifests
 from controlplane.sandbox.kubevirt import definitions
 from core.errors import Refusal
 from gpus.allocation import devices
-from gpus.inventory import classes, cluster_changes
-from gpus.passes import running
-from tenants import tenancy
-from tests.clusters.conftest import leftovers
+from gpus.inventory import cluster_changes
+from tests.clusters.conftest import GPU, leftovers, run, run_pass
 from tests.clusters.kube.test_flux import release
 from tests.live import wait_for
 
-GPU = "example.com/gpu"
-
-
-def run(*arguments):
-    printed = io.StringIO()
-    try:
-        call_command("cluster", *map(str, arguments), stdout=printed)
-    except CommandError as error:
-        return f"{printed.getvalue()}FAILED: {error}"
-    return printed.getvalue()
-
-
-def run_pass(cluster):
-    cluster.feeds.update(fresh_until="2000-01-01T00:00Z")
-    running.run(cluster.pk)
-    assert PassState.objects.get().error == ""
-
-
-@pytest.fixture
-def gpu(db):
-    return classes.create(
-        name="l40s", vendor="n", model="m", mode="container", resource_name=GPU, actor="test"
-    )
-
-
-@pytest.fixture
-def tenant(cluster, namespace):
-    tenant = tenancy.create_tenant(name="acme", actor="test")
-    namespaces.assign(tenant, cluster, namespace, actor="test")
-    return tenant
+pytestmark = pytest.mark.usefixtures("own_admission_url")
 
 
 def test_add_takes_no_token_that_outlived_its_account(cluster, control_plane, kube):
@@ -114,7 +81,6 @@ def test_bad_arguments_are_named_and_enrol_nothing(db, tmp_path):
 
 
 def test_check_says_what_is_wrong_and_how_to_fix_it(cluster, tenant, gpu, kube, namespace, settings):
-    settings.GPUPLANE_ADMISSION_URL = f"https://127.0.0.1:{free_port()}"
     kube.create(manifests.node("gpu-node", {GPU: 1, "amd.com/gpu": 2}))
     kube.create(manifests.pod("ownerless", "default", {GPU: 8}))
     kube.create(manifests.pod("exempt", "kube-system", {GPU: 1}))
@@ -180,7 +146,7 @@ def test_leaving_needs_confirmation_while_there_are_holds_and_opens_the_gates(
     cluster_changes.update(cluster, {"mode": "enforce"}, actor="test")
     devices.order(tenant, cluster, gpu, "hold", 1, actor="test")
     run_pass(cluster)
-    assert len(leftovers(kube)) == len(account_only) + 8
+    assert len(leftovers(kube)) == len(account_only) + 9
 
     if way_out == "observe":
         with pytest.raises(Refusal, match="1 held device"):

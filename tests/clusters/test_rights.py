@@ -13,9 +13,10 @@ from clusters.mirror.watcher import ClusterWatcher
 from clusters.models import Feed
 from clusters.objects import facts
 from controlplane.console import attention
-from controlplane.sandbox import manifests
+from controlplane.sandbox import dra, manifests
 from controlplane.sandbox.waiting import wait_for
-from gpus.admission import cluster_check
+from gpus.admission.checks import workloads
+from gpus.admission.checks.survey import Survey
 from tenants import events
 from tests import factories
 from tests.compatibility.releases import RELEASES
@@ -150,6 +151,7 @@ def test_only_rights_that_would_be_of_use_count_as_missing(account):
         rights.POD_GROUPS,
         rights.MANAGED_NAMESPACES,
         rights.DRA,
+        rights.RUN_LAST,
     ]
 
     account.absent_groups = set()
@@ -189,7 +191,29 @@ def test_check_warns_of_a_pod_outside_the_gate_unless_gpuplane_places_it(
     gpu, world.cluster.mode = world.gpu_class(), mode
     account.items[kube.PODS] = [pod("early", {gpu: 1})]
 
-    said = cluster_check._Survey(world.cluster, account, gpu.offers(), may_bind=may_bind)._ungated()
+    said = workloads.ungated(Survey(world.cluster, account, gpu.offers()), may_bind=may_bind)
 
     assert words in said
     assert bool(said) == bool(words)
+
+
+def test_check_lists_each_kind_once(world, account):
+    Survey(world.cluster, account, world.gpu_class().offers())
+
+    assert account.listings[RESOURCE_SLICES] == 1
+    assert set(account.listings.values()) == {1}
+
+
+def test_check_finds_the_slices_of_a_cluster_that_has_only_a_beta_api(world, account):
+    beta, pages = kube.Resource("resource.k8s.io/v1beta1", "resourceslices"), account.pages
+    account.items[beta] = [dra.resource_slice("n1", dra.NVIDIA, [])]
+
+    def without_later_versions(resource, namespace=""):
+        if resource.group == beta.group and resource != beta:
+            raise NotFound("not found", 404)
+        return pages(resource)
+
+    account.pages = without_later_versions
+
+    said = Survey(world.cluster, account, world.gpu_class().offers()).dra.uncovered()
+    assert f"devices of {dra.NVIDIA}, gpuplane needs the DRA API of Kubernetes 1.34" in said

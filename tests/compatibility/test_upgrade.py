@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import pytest
 
 from clusters import rights
+from clusters.objects import names
 from controlplane.sandbox import manifests
 from controlplane.sandbox.api import Api
 from controlplane.sandbox.cluster import ControlPlane
@@ -17,6 +18,7 @@ from controlplane.sandbox.kube import Kube, KubeError
 from tests.compatibility import visiting
 from tests.compatibility.comparing import lost
 from tests.compatibility.replaying import replay
+from tests.gpus.live import injector
 from tests.live import wait_for, wait_until_running
 
 # Not the right to read PodGroups, since this cluster serves none.
@@ -26,6 +28,7 @@ MISSING_RIGHTS = [right for right in rights.ADDED if right != rights.POD_GROUPS]
 @dataclass
 class Upgraded:
     product: Installation
+    control_plane: ControlPlane
     kube: Kube
     api: Api
     # What became of two pods while the release's webhook configurations were still in place.
@@ -59,7 +62,9 @@ def upgraded(release, sandbox_folder):
                 process.launch()
             api = product.client(release.secrets["tokens"]["hoster"])
             state = after_two_passes(api)
-            yield Upgraded(product, kube, api, *pods, state, api.list("gpu-devices"), api.list("usage"), uids)
+            yield Upgraded(
+                product, cluster, kube, api, *pods, state, api.list("gpu-devices"), api.list("usage"), uids
+            )
         finally:
             product.stop()
 
@@ -122,6 +127,8 @@ def test_cluster_check_finds_no_error(upgraded):
     assert checked.returncode == 0, checked.stdout + checked.stderr
     for right in MISSING_RIGHTS:
         assert f"warning permissions: gpuplane may not {right.action}" in checked.stdout
+    for unseen in ("webhook order", "DRA claims"):
+        assert f"note    {unseen}: gpuplane may not" in checked.stdout
 
 
 def test_the_hoster_is_told_once_of_the_rights_that_the_release_did_not_give(upgraded):
@@ -176,9 +183,33 @@ def test_the_metrics_of_a_working_installation_keep_their_types_and_labels(relea
     assert lost(release.json("surface/metrics.json")["enrolled"], visiting.metrics(upgraded.product)) == []
 
 
-def test_enrolling_again_grants_the_rights_to_the_running_processes(healthy):
-    """This test is the module's last, as it ends the state that the others look at."""
-    healthy.product.manage("cluster", "add", "sandbox", "--kubeconfig", healthy.kube.kubeconfig)
+def test_with_the_releases_rights_a_gpu_that_a_later_webhook_adds_is_refused(healthy):
+    with injector.injecting(healthy.control_plane, "injector", "nvidia.com/gpu"):
+        answer = admitted(healthy.kube, manifests.pod("injected", "globex", labels=injector.LABELS))
 
+    assert "must wait at gpuplane's scheduling gate" in str(answer)
+
+
+def test_enrolling_again_grants_the_rights_and_moves_the_webhooks_while_every_pod_is_gated(healthy):
+    """This test is the module's last, as it ends the state that the others look at."""
+    kube, gates = healthy.kube, [{"name": names.GATE}]
+    # No policy stands behind the webhook for this pod: if the webhook missed it, it would start with no GPU.
+    annotated = manifests.pod("during", "globex", annotations={names.GPUS: "l4=1"})
+    answers = []
+
+    def has_moved():
+        left = kube.get("MutatingWebhookConfiguration", "gpuplane")["webhooks"]
+        answers.append(kube.create(annotated, dryRun="All")["spec"].get("schedulingGates"))
+        return [each["name"] for each in left] == ["pod-edits.gpuplane.io"]
+
+    assert not has_moved()
+    healthy.product.manage("cluster", "add", "sandbox", "--kubeconfig", kube.kubeconfig)
+    healthy.api.post("clusters/sandbox/reconcile")
+
+    wait_for(has_moved)
+    assert all(answer == gates for answer in answers)
+    with injector.injecting(healthy.control_plane, "injector", "nvidia.com/gpu"):
+        injected = manifests.pod("injected", "globex", labels=injector.LABELS)
+        assert kube.create(injected, dryRun="All")["spec"]["schedulingGates"] == gates
     wait_for(lambda: healthy.api.list("events", reason="RightsGranted"))
     assert "ok      permissions" in healthy.product.manage("cluster", "check", "sandbox")

@@ -2,7 +2,7 @@ import pytest
 
 from controlplane.sandbox.digitalocean.nodes import Nodes
 from controlplane.sandbox.digitalocean.server import StandIn
-from gpus.admission import enforcement
+from gpus.admission import installing
 from tests.workers.clock import SimulatedClock
 from tests.workers.simulation import Simulation
 from tests.workers.stand_ins import DigitalOceanCloud, EC2Cloud
@@ -57,7 +57,7 @@ def any_cloud(request, booting_nodes):
 @pytest.fixture
 def make_sim(db, kube, control_plane, clock, monkeypatch):
     # No webhook is served in this process, and the cluster is shared with other tests.
-    monkeypatch.setattr(enforcement, "install", lambda api, objects: None)
+    monkeypatch.setattr(installing, "install", lambda api, objects: None)
     return lambda cloud: Simulation(cloud, control_plane, clock)
 
 

@@ -162,3 +162,14 @@ def test_a_plain_pod_gets_the_cheapest_class_that_its_selector_allows(world, sel
     else:
         with pytest.raises(Refused, match="rules out every class"):
             world.admit(plain)
+
+
+def test_a_pod_that_asks_for_hamis_gpu_memory_is_never_placed(world, gpu):
+    world.node("free", gpu, 8)
+    asking = pod("slice", {gpu: 1})
+    asking["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpumem"] = "3000"
+
+    _, created = world.start(asking)
+
+    assert created["metadata"]["uid"] not in world.api.pins
+    assert "nvidia.com/gpumem" in world.workload("slice").message

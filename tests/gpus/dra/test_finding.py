@@ -4,9 +4,11 @@ from fractions import Fraction
 
 import pytest
 
+from clusters import mirror
+from clusters.objects.facts.devices import ResourceSlice
 from controlplane.console.widgets import url
 from controlplane.sandbox import dra, manifests
-from gpus.admission import dra_check
+from gpus.admission.checks.dra import DraCheck
 from gpus.allocation import translated
 from gpus.inventory import discovery
 from gpus.models import GPUClass
@@ -30,10 +32,9 @@ def create_all(client=None):
     return {each.name: each for each in GPUClass.objects.all()}
 
 
-def check(world, monkeypatch, version="v1"):
-    slices = [obj for obj in world.objects.values() if obj["kind"] == "ResourceSlice"]
-    monkeypatch.setattr(dra_check, "_slices_of_any_version", lambda api: (version, slices))
-    return dra_check.DraCheck(world.api, translated.translator(world.cluster.pk, GPUClass.offers()))
+def check(world):
+    slices = mirror.live(world.cluster.pk, ResourceSlice)
+    return DraCheck(translated.translator(world.cluster.pk, GPUClass.offers()), slices, has_v1=True)
 
 
 def test_a_class_is_proposed_for_each_product_and_profile_and_none_for_other_devices(world):
@@ -126,34 +127,33 @@ def test_nodes_that_slice_one_product_differently_get_different_classes(world):
     assert [world.status(each).free * each.offer.fraction for each in create_all().values()] == [1, 1]
 
 
-def test_the_check_names_devices_without_a_class_also_on_a_node_that_has_nothing_else(world, monkeypatch):
+def test_the_check_names_devices_without_a_class_also_on_a_node_that_has_nothing_else(world):
     world.dra_class(attributes={"productName": A100})
     world.dra_node("sold", dra.cards(2, A100))
     world.see(dra.resource_slice("sold", "dra.net", [dra.device("eth1", {})]))
-    assert check(world, monkeypatch).uncovered() == ""
+    assert check(world).uncovered() == ""
 
     world.dra_node("unsold", dra.cards(3, L4))
 
-    assert "3 devices of the DRA driver gpu.nvidia.com, on unsold." in check(world, monkeypatch).uncovered()
-    assert "Kubernetes 1.34" in check(world, monkeypatch, "v1beta1").uncovered()
+    assert "3 devices of the DRA driver gpu.nvidia.com, on unsold." in check(world).uncovered()
 
 
-def test_the_check_names_the_nodes_whose_cards_are_offered_twice(world, monkeypatch):
+def test_the_check_names_the_nodes_whose_cards_are_offered_twice(world):
     world.dra_class()
     world.dra_node("once", dra.cards(2))
     world.see(manifests.node("plugin", {GPU: 2}))
     world.see(dra.resource_slice("plugin", "compute-domain.nvidia.com", [dra.device("channel-0", {})]))
-    assert check(world, monkeypatch).offered_twice() == ""
+    assert check(world).offered_twice() == ""
 
     world.dra_node("twice", dra.cards(2), gpus={GPU: 2})
 
-    assert "both offer devices on twice." in check(world, monkeypatch).offered_twice()
+    assert "both offer devices on twice." in check(world).offered_twice()
 
 
-def test_the_check_names_device_classes_that_are_missing_or_unclear(world, monkeypatch):
+def test_the_check_names_device_classes_that_are_missing_or_unclear(world):
     world.dra_class()
     world.dra_node("n1", dra.cards(2))
-    assert check(world, monkeypatch).device_classes() == ""
+    assert check(world).device_classes() == ""
 
     world.see(dra.device_class("anything", ""))
     world.see(dra.device_class("large", f"{dra.has(dra.NVIDIA)} && size(device.capacity) > 0"))
@@ -164,6 +164,6 @@ def test_the_check_names_device_classes_that_are_missing_or_unclear(world, monke
     ):
         world.gpu_class(name, resource_name="", dra={"device_class": device_class, "driver": driver})
 
-    said = check(world, monkeypatch).device_classes()
+    said = check(world).device_classes()
     assert "can't read all the selectors of large" in said and "b needs the DeviceClass typo" in said
     assert "c names the driver typo.io" in said and "Claims of anything are refused" in said

@@ -6,7 +6,7 @@ import pytest
 from clusters.objects import facts, reading
 from controlplane.console.widgets import url
 from controlplane.sandbox import manifests
-from gpus.admission import cluster_check
+from gpus.admission.checks import workloads
 from gpus.inventory import discovery
 from gpus.models import GPUClass
 from tests.controlplane.console import signed_in, text_of
@@ -95,4 +95,4 @@ def test_the_cluster_check_counts_nodes_in_plain_english(world):
     nodes = [reading.read(facts.Node, manifests.node("n1", {GPU: 8}))]
     survey = SimpleNamespace(nodes=nodes, offers=GPUClass.offers())
 
-    assert f"{GPU} (1 node)." in cluster_check._Survey._uncovered(survey)
+    assert f"{GPU} (1 node)." in workloads.uncovered(survey)

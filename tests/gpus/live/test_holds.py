@@ -81,7 +81,7 @@ def test_without_the_webhook_a_policy_still_refuses_a_gpu_pod_that_has_no_gate(s
     guarded(site, tenant, gpu)
     site.processes["placement"].stop()
     api = "/apis/admissionregistration.k8s.io/v1"
-    site.kube.request("DELETE", f"{api}/mutatingwebhookconfigurations/gpuplane")
+    site.kube.request("DELETE", f"{api}/mutatingwebhookconfigurations/{names.LAST_WEBHOOKS}")
 
     def is_refused():
         try:
@@ -99,14 +99,16 @@ def test_deleted_and_edited_webhooks_and_policies_are_repaired(site):
     gpu, tenant = site.gpu_class(), site.tenant()
     guarded(site, tenant, gpu)
     api = "/apis/admissionregistration.k8s.io/v1"
-    hooks = site.kube.request("GET", f"{api}/mutatingwebhookconfigurations/gpuplane")
+    hooks = site.kube.request("GET", f"{api}/mutatingwebhookconfigurations/{names.LAST_WEBHOOKS}")
     hooks["webhooks"][0]["objectSelector"] = {"matchLabels": {"matches": "nothing"}}
-    site.kube.request("PUT", f"{api}/mutatingwebhookconfigurations/gpuplane", hooks)
+    site.kube.request("PUT", f"{api}/mutatingwebhookconfigurations/{names.LAST_WEBHOOKS}", hooks)
     site.kube.request("DELETE", f"{api}/validatingadmissionpolicies/gpuplane-gate")
 
     def repaired():
         policies = site.kube.request("GET", f"{api}/validatingadmissionpolicies")["items"]
-        hook = site.kube.request("GET", f"{api}/mutatingwebhookconfigurations/gpuplane")["webhooks"][0]
+        hook = site.kube.request("GET", f"{api}/mutatingwebhookconfigurations/{names.LAST_WEBHOOKS}")[
+            "webhooks"
+        ][0]
         return "gpuplane-gate" in map(name_of, policies) and hook["objectSelector"] == {}
 
     wait_for(repaired)

@@ -5,7 +5,7 @@ import pytest
 from clusters.objects import names
 from controlplane.sandbox import kubelet, manifests
 from controlplane.sandbox.kube import STRATEGIC_PATCH, KubeError
-from tests.gpus.live import guarded, held, name_of, units, waits
+from tests.gpus.live import guarded, held, injector, name_of, units, waits
 from tests.live import unique, wait_for, wait_until_running
 
 RBAC = "rbac.authorization.k8s.io"
@@ -111,3 +111,49 @@ def test_a_pods_manifest_can_be_applied_again_but_not_with_other_rules(site):
     ):
         with pytest.raises(KubeError, match="is invalid"):
             kube.patch(job, {"spec": own | change}, "", STRATEGIC_PATCH)
+
+
+def test_a_gpu_that_a_webhook_with_a_later_name_adds_is_gated_and_takes_no_hold(site):
+    kube, gpu, owner, other = site.kube, site.gpu_class(), site.tenant(), site.tenant()
+    site.node(gpu, 1)
+    hold = held(site, owner, gpu)
+    guarded(site, other, gpu)
+
+    with injector.injecting(site.product.cluster, "zz-injector", gpu["resource_name"]):
+        pod = kube.create(manifests.pod("injected", other.namespace, labels=injector.LABELS))
+
+    assert pod["spec"]["schedulingGates"] == [{"name": names.GATE}]
+    waits(other, "injected", "NoCapacity")
+    owner.api.delete(f"gpu-devices/{hold['id']}")
+    wait_until_running(kube, pod)
+    assert [device["count"] for device in other.api.list("gpu-devices")] == [1]
+
+
+def test_a_gpu_that_a_webhook_with_a_later_name_adds_to_a_vmi_meets_the_quota(site):
+    gpu, tenant = site.gpu_class("passthrough"), site.tenant()
+    site.api.post("quotas", tenant=tenant.name, limit=0)
+    guarded(site, tenant, gpu)
+
+    with (
+        injector.injecting(site.product.cluster, "zz-injector", gpu["resource_name"]),
+        pytest.raises(KubeError, match="quota"),
+    ):
+        site.kube.create(manifests.vmi("injected", tenant.namespace, labels=injector.LABELS))
+
+
+def test_a_gpu_that_is_added_even_after_gpuplanes_webhook_is_refused_and_the_check_says_by_whom(site):
+    gpu, tenant = site.gpu_class(), site.tenant()
+    guarded(site, tenant, gpu)
+    pod = manifests.pod("injected", tenant.namespace, labels=injector.LABELS)
+
+    def is_refused():
+        try:
+            site.kube.create(pod, dryRun="All")
+        except KubeError as error:
+            return "gpuplane's webhook didn't put this one there" in str(error)
+
+    with injector.injecting(site.product.cluster, "zzzzz-injector", gpu["resource_name"]):
+        wait_for(is_refused)
+        report = site.product.manage("cluster", "check", "sandbox")
+
+    assert "warning webhook order: The mutating webhooks of zzzzz-injector run after" in report

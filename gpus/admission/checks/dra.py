@@ -4,23 +4,18 @@ from collections import Counter
 from collections.abc import Iterable
 
 from clusters.kube import Kube, NotFound, Resource
-from clusters.objects import Json
-from clusters.objects.facts.devices import DRIVER
-from core.wording import counted, some
+from clusters.objects.facts.devices import DRIVER, ResourceSlice
+from core.wording import counted
+from gpus.admission.checks.findings import named
 from gpus.domain.dra import unsold
 from gpus.domain.dra.translation import Translator
 from gpus.domain.offers import uncovered_resources
 
-MOST_NAMED = 8
-
 
 class DraCheck:
-    def __init__(self, api: Kube, translator: Translator) -> None:
-        self.translator, self.catalogue = translator, translator.catalogue
-        self.version, slices = _slices_of_any_version(api)
-        self.slices = [
-            each["spec"] for each in slices if not unsold.is_for_other_devices(each["spec"]["driver"])
-        ]
+    def __init__(self, translator: Translator, slices: Iterable[ResourceSlice], *, has_v1: bool) -> None:
+        self.translator, self.catalogue, self.has_v1 = translator, translator.catalogue, has_v1
+        self.slices = [each for each in slices if not unsold.is_for_other_devices(each.driver)]
 
     def uncovered(self) -> str:
         found = [
@@ -28,12 +23,12 @@ class DraCheck:
         ]
         said = [
             f"No class covers {counted(count, 'device')} of the DRA driver {driver}, on "
-            f"{_some(node for each, node in found if each == driver)}. Discover GPUs proposes one, or says why not."
+            f"{named(node for each, node in found if each == driver)}. Discover GPUs proposes one, or says why not."
             for driver, count in sorted(Counter(driver for driver, _ in found).items())
         ]
-        if shared := _some(each["driver"] for each in self.slices if not each.get("nodeName")):
+        if shared := named(each.driver for each in self.slices if not each.node):
             said.append(f"{shared} has devices that are not of one node, and gpuplane can't sell those.")
-        if self.version != "v1" and (drivers := _some(each["driver"] for each in self.slices)):
+        if not self.has_v1 and (drivers := named(each.driver for each in self.slices)):
             said.append(
                 f"To sell the devices of {drivers}, gpuplane needs the DRA API of Kubernetes 1.34 or later."
             )
@@ -46,17 +41,17 @@ class DraCheck:
         with_a_plugin |= {
             node.name for having in uncovered_resources(nodes, offers).values() for node in having
         }
-        both = [each for each in self.slices if each.get("nodeName") in with_a_plugin]
+        both = [each for each in self.slices if each.node in with_a_plugin]
         if not both:
             return ""
         return (
-            f"The DRA driver {_some(each['driver'] for each in both)} and a device plugin both offer devices on "
-            f"{_some(each['nodeName'] for each in both)}. If those are the same cards, each can be given twice: "
+            f"The DRA driver {named(each.driver for each in both)} and a device plugin both offer devices on "
+            f"{named(each.node for each in both)}. If those are the same cards, each can be given twice: "
             "turn one of the two off there."
         )
 
     def stranded(self) -> str:
-        claims = _some(self.translator.stranded)
+        claims = named(self.translator.stranded)
         return claims and (
             f"The claims {claims} have GPUs and no pod, so nobody can use those. If that lasts, clear each one's "
             "status.allocation and status.reservedFor."
@@ -64,7 +59,7 @@ class DraCheck:
 
     def device_classes(self) -> str:
         catalogue, said = self.catalogue, []
-        publishing = {each["driver"] for each in self.slices}
+        publishing = {each.driver for each in self.slices}
         for offer, source in catalogue.offers.from_dra.items():
             device_class = catalogue.device_classes.get(source.device_class)
             if device_class is None and source.driver in publishing:
@@ -82,7 +77,7 @@ class DraCheck:
                 )
         sold = {source.device_class for source in catalogue.offers.from_dra.values()}
         vague = (each.name for each in catalogue.device_classes.values() if DRIVER not in each.selection)
-        if catalogue.drivers and (names := _some(set(vague) - sold)):
+        if catalogue.drivers and (names := named(set(vague) - sold)):
             said.append(
                 f"Claims of {names} are refused, since they could get GPUs that are sold. If they are for other "
                 "devices, give each DeviceClass a selector of the form device.driver == 'NAME'."
@@ -90,14 +85,20 @@ class DraCheck:
         return " ".join(said)
 
 
-def _some(names: Iterable[str]) -> str:
-    return some(sorted(set(names)), MOST_NAMED)
-
-
-def _slices_of_any_version(api: Kube) -> tuple[str, list[Json]]:
-    for version in ("v1", "v1beta2", "v1beta1"):
+def beta_slices(api: Kube) -> list[ResourceSlice]:
+    """For a cluster that doesn't serve v1. They have only their driver and node, since nothing is sold from them."""
+    for version in ("v1beta2", "v1beta1"):
         try:
-            return version, api.list(Resource(f"resource.k8s.io/{version}", "resourceslices"))
+            found = api.list(Resource(f"resource.k8s.io/{version}", "resourceslices"))
         except NotFound:
             continue
-    return "", []
+        return [
+            ResourceSlice(
+                uid=each["metadata"]["uid"],
+                name=each["metadata"]["name"],
+                driver=each["spec"]["driver"],
+                node=each["spec"].get("nodeName", ""),
+            )
+            for each in found
+        ]
+    return []

@@ -1,0 +1,1 @@
+"""What `gpuplane cluster check` looks for in a cluster, one subject a file."""
