@@ -235,9 +235,8 @@ def test_a_pod_with_a_claim_is_held_to_its_cap_when_it_is_resized(world):
 
     answer = wsgi.respond(world.cluster, "pods", request)
 
-    (hook,) = (
-        each for each in json.loads(enforced(world))[1]["webhooks"] if each["name"].startswith("resizes")
-    )
+    hooks = (hook for each in json.loads(enforced(world)) for hook in each.get("webhooks", ()))
+    (hook,) = (each for each in hooks if each["name"].startswith("resizes"))
     assert "resourceClaims" in hook["matchConditions"][0]["expression"]
     assert "at most 2 CPU" in answer["status"]["message"]
 
