@@ -50,6 +50,12 @@ def validate_words(value: Any) -> None:
         raise ValidationError("Text can't hold a null character.", "invalid")
 
 
+def validate_regions(value: Any) -> None:
+    for region in shaped(value, list[str]):
+        if not re.fullmatch(r"[a-z]+(-[a-z]+)+-[0-9]+", region):
+            raise ValidationError(f"{region!r} is not a region's name, such as eu-west-1.", "invalid")
+
+
 def validate_environment(value: Any) -> None:
     for name, text in shaped(value, dict[str, str]).items():
         if not re.fullmatch(r"[-._a-zA-Z][-._a-zA-Z0-9]*", name):

@@ -18,6 +18,6 @@ def restrict() -> None:
     if not is_installed():
         return
     if not host.has("nvidia-ctk"):
-        raise SystemExit("This image's NVIDIA container toolkit is too old to be made safe. It needs 1.14.")
+        raise SystemExit("This image's NVIDIA container toolkit is too old to be made safe.")
     for setting in SETTINGS:
         host.run("nvidia-ctk", "config", "--in-place", "--set", setting)

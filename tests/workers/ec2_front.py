@@ -60,7 +60,9 @@ class EC2Front:
     def reset(self, clock, nodes=None):
         self.clock, self.nodes, self.faults = clock, nodes, Faults()
         self.launches, self.born, self.booting, self.requests = {}, {}, {}, []
-        self.prices_allowed = True
+        self.prices_allowed, self.has_spot_role = True, True
+        # The regions that the account has, those that a policy leaves to it, and those that were asked.
+        self.regions, self.permitted_regions, self.asked_in = [REGION], None, set()
         for resources in (self.backend.reservations, self.backend.key_pairs, self.backend.volumes):
             resources.clear()
 
@@ -92,6 +94,12 @@ class EC2Front:
         form = dict(parse_qsl(body.decode()))
         action = form.get("Action", "GetProducts")
         self.requests.append((action, form))
+        _, _, region, *_ = environ["HTTP_AUTHORIZATION"].split("/")
+        self.asked_in.add(region)
+        if self.permitted_regions and region not in self.permitted_regions:
+            denial = f"{'User: arn:aws:iam::1:user/gpuplane ' * 10}with an explicit deny in a service control policy"
+            code = "UnauthorizedOperation" if "Action" in form else "AccessDeniedException"
+            return refusal(action, 403, code, denial)(environ, start_response)
         effect = self.faults.strike(action)
         if effect == "throttle":
             response = refusal(action, 503, "RequestLimitExceeded")
@@ -112,9 +120,11 @@ class EC2Front:
                 self.catalog[action] = self.moto(action, environ).get_data()
             return Response(self.catalog[action])
         if action == "DescribeRegions":
-            # One is enough, and every further one would be swept.
-            regions = f"<regionInfo><item><regionName>{REGION}</regionName></item></regionInfo>"
-            return Response(f"<DescribeRegionsResponse>{regions}</DescribeRegionsResponse>")
+            # Not moto's list, since every region is swept.
+            regions = "".join(f"<item><regionName>{region}</regionName></item>" for region in self.regions)
+            return Response(
+                f"<DescribeRegionsResponse><regionInfo>{regions}</regionInfo></DescribeRegionsResponse>"
+            )
         if action == "RunInstances":
             return self.launch(form, environ)
         asked_by, element, not_found = DESCRIBED.get(action, ("", "", ""))
@@ -136,6 +146,8 @@ class EC2Front:
                 if first == form
                 else refusal("RunInstances", 400, "IdempotentParameterMismatch")
             )
+        if "InstanceMarketOptions.MarketType" in form and not self.has_spot_role:
+            return refusal("RunInstances", 403, "AuthFailure.ServiceLinkedRoleCreationNotPermitted")
         if self.faults.sold_out:
             return refusal("RunInstances", 500, "InsufficientInstanceCapacity")
         response = self.moto("RunInstances", environ)
@@ -183,10 +195,10 @@ class EC2Front:
         return Response(json.dumps({"PriceList": [json.dumps(product) for product in products]}))
 
 
-def refusal(action, status, code):
-    error = f"<Error><Code>{code}</Code><Message>Injected.</Message></Error>"
+def refusal(action, status, code, message="Injected."):
+    error = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
     if action == "GetProducts":
-        return Response(json.dumps({"__type": code, "Message": "Injected."}), status)
+        return Response(json.dumps({"__type": code, "Message": message}), status)
     if action == "GetCallerIdentity":
         return Response(f"<ErrorResponse>{error}</ErrorResponse>", status)
     return Response(f"<Response><Errors>{error}</Errors></Response>", status)

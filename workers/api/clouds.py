@@ -27,7 +27,7 @@ class CloudCredentialSerializer(RowSerializer):
     class Meta:
         model = CloudCredential
         fields = [
-            *("id", "name", "provider", "token", "keys", "endpoint"),
+            *("id", "name", "provider", "token", "keys", "endpoint", "allowed_regions"),
             *("account", "regions", "tested_at", "error", "created_at"),
         ]
 

@@ -36,7 +36,13 @@ class Account:
         credential = self.credential
         secrets = json.loads(credential.secrets.open())
         return credential.provider_type(
-            Access(secrets, Installation.own_tag(), credential.endpoint, self._meter)
+            Access(
+                secrets,
+                Installation.own_tag(),
+                credential.endpoint,
+                self._meter,
+                tuple(credential.allowed_regions),
+            )
         )
 
     def listing_for(self, region: str) -> Listing:

@@ -19,7 +19,7 @@ from core.jobs import Clock
 from core.leases import Lease
 from tenants import records
 from workers.clouds import accounts
-from workers.models import CloudCredential, Listing, Machine
+from workers.models import CloudCredential, Listing, Machine, MachinePool, Orphan
 from workers.providers import errors
 from workers.providers.interface import DISTRIBUTIONS, Access, ListedImage, Provider, Size
 
@@ -31,6 +31,7 @@ def create(*, secrets: Mapping[str, str], actor: str, **values: Any) -> CloudCre
     """`secrets` has the provider's `secret_fields`. It is tested in the background."""
     credential = CloudCredential(**values)
     credential.secrets = _sealed(credential, secrets)
+    _check_regions(credential, credential.allowed_regions)
     records.create(credential, actor=actor)
     jobs.wake(credential)
     return credential
@@ -44,18 +45,22 @@ def update(
     secrets: Mapping[str, str] | None = None,
 ) -> CloudCredential:
     changes = records.differences(credential, values, fixed=["name", "provider"])
-    if not secrets:
-        if "endpoint" in changes:
-            # Otherwise anyone who may edit a credential could have its secrets sent to a server of theirs.
-            raise Invalid("endpoint", "To change the endpoint, give the secrets again.")
+    _check_regions(credential, changes.get("allowed_regions", []))
+    if secrets:
+        changes["secrets"] = _sealed(credential, secrets)
+        if Machine.objects.filter(pool__credential=credential).exists() or credential.orphans.exists():
+            _refuse_another_account(credential, changes)
+    elif "endpoint" in changes:
+        # Otherwise anyone who may edit a credential could have its secrets sent to a server of theirs.
+        raise Invalid("endpoint", "To change the endpoint, give the secrets again.")
+    elif not changes:
         return credential
-    changes["secrets"] = _sealed(credential, secrets)
-    if Machine.objects.filter(pool__credential=credential).exists() or credential.orphans.exists():
-        _refuse_another_account(credential, changes)
     untested = {"throttled_until": None, "tested_at": None, "error": ""}
     with transaction.atomic():
         records.update(credential, changes, actor=actor)
         CloudCredential.objects.filter(pk=credential.pk).update(**untested)
+        if credential.allowed_regions:
+            credential.listings.exclude(region__in=credential.allowed_regions).delete()
         jobs.wake(credential)
     credential.refresh_from_db(fields=list(untested))
     return credential
@@ -84,8 +89,9 @@ def test(
         found["error"] = str(error)
         accounts.note_failure(credential, str(error), clock(), "TestFailed")
     with transaction.atomic():
-        # A result for secrets that were replaced meanwhile says nothing.
-        if CloudCredential.objects.filter(pk=credential.pk, secrets=credential.secrets).update(**found):
+        # A result for secrets or regions that were replaced meanwhile says nothing.
+        tested = {"secrets": credential.secrets, "allowed_regions": credential.allowed_regions}
+        if CloudCredential.objects.filter(pk=credential.pk, **tested).update(**found):
             # Every region is swept: after a restore, machines can be where no pool is.
             scopes = found.get("regions", ()) if credential.provider_type.regional else [""]
             Listing.objects.bulk_create(
@@ -157,6 +163,19 @@ def _sealed(credential: CloudCredential, secrets: Mapping[str, str]) -> Sealed:
     except errors.NotInstalled as error:
         raise Invalid("provider", str(error), "not_installed") from None
     return Sealed.of(json.dumps(given))
+
+
+def _check_regions(credential: CloudCredential, allowed: list[str]) -> None:
+    if not allowed:
+        return
+    if not credential.provider_type.regional:
+        raise Invalid("allowed_regions", f"{credential.provider_type.title} has one API for all its regions.")
+    in_use = {
+        *MachinePool.objects.filter(credential=credential.pk).values_list("region", flat=True),
+        *Orphan.objects.filter(credential=credential.pk).values_list("region", flat=True),
+    }
+    if left_out := sorted(in_use - set(allowed)):
+        raise Invalid("allowed_regions", f"{credential} has pools or orphans in {', '.join(left_out)}.")
 
 
 def _refuse_another_account(credential: CloudCredential, changes: dict[str, Any]) -> None:

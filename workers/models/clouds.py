@@ -33,6 +33,13 @@ class CloudCredential(Scheduled):
         validators=[validation.validate_endpoint],
         help_text="Where its API is, if not at the usual address.",
     )
+    allowed_regions = models.JSONField(
+        default=list,
+        db_default=[],
+        blank=True,
+        validators=[validation.validate_regions],
+        help_text="For EC2 under a region policy, in GovCloud or in China: the only regions that it may use.",
+    )
     created_at = models.DateTimeField(auto_now_add=True)
 
     account = models.CharField(max_length=100, blank=True, editable=False)

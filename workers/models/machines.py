@@ -98,6 +98,9 @@ class MachinePool(Identified):
     quote = models.JSONField(null=True, editable=False)
     quote_due_at = models.DateTimeField(default=timezone.now, editable=False)
     quote_error = models.TextField(blank=True, editable=False)
+    # What in the cluster would make a new machine useless, and when to look again.
+    obstacle = models.TextField(blank=True, db_default="", default="", editable=False)
+    obstacle_due_at = models.DateTimeField(null=True, editable=False)
     # The last Node that became Ready: the best guess at what the next machine will have room for.
     sample_node = models.JSONField(null=True, editable=False)
 

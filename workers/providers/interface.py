@@ -97,6 +97,8 @@ class Access:
     endpoint: str = ""
     # The provider calls this before every request. It raises `Throttled` when the account's budget is spent.
     meter: Callable[[], None] = lambda: None
+    # A `regional` provider lists only these, and asks the first about the account. Empty allows all.
+    allowed_regions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def pop_secrets(values: Values) -> dict[str, str]:
 
 class AddCredential(Add[CloudCredential]):
     label, done = "Add a credential", "Stored. It is tested in a moment."
-    asks = ("name", "provider", "endpoint")
+    asks = ("name", "provider", "endpoint", "allowed_regions")
 
     def effect(self) -> list[str]:
         return ["Its secrets are stored encrypted, and never shown again."]
@@ -58,7 +58,7 @@ class AddCredential(Add[CloudCredential]):
 
 class Replace(Edit[CloudCredential]):
     label = "Replace secrets"
-    asks = ("endpoint",)
+    asks = ("endpoint", "allowed_regions")
 
     def effect(self) -> list[str]:
         return ["While it has machines, new secrets must work and be of the same account."]

@@ -105,6 +105,8 @@ class Account:
         image = next((found for found in IMAGES if body["image"] in (found["id"], found["slug"])), None)
         volumes = [self.state.volumes.get(volume_id) for volume_id in body.get("volumes", ())]
         user_data = body.get("user_data", "")
+        if "vpc_uuid" in body and self.faults.token_lacks_vpc_read:
+            raise Refused(403, "You are not authorized to perform this operation")
         if image is None or body["size"] not in SIZES:
             raise Refused(422, "You specified an invalid image or size for Droplet creation.")
         if self.faults.sold_out or body["region"] not in SIZES[body["size"]]["regions"]:

@@ -25,6 +25,7 @@ class Faults(Struct, forbid_unknown_fields=True):
     never_start: bool = False
     never_join: bool = False
     no_gpus: bool = False
+    token_lacks_vpc_read: bool = False
 
     def strike(self, request: str) -> Effect | None:
         for fault in self.requests:

@@ -9,6 +9,7 @@ import httpx
 import msgspec
 import yaml
 
+from controlplane.sandbox import cluster_info
 from workers.machines.bootstrap import cloudinit
 
 JOINING_GROUPS = [f"system:bootstrappers:{method}:default-node-token" for method in ("kubeadm", "k3s")]
@@ -45,6 +46,7 @@ class Nodes:
             trust_env=False,
         )
         self._let_tokens_register()
+        cluster_info.publish(self._api, cluster["server"], cluster["certificate-authority-data"])
 
     def close(self) -> None:
         self._api.close()

@@ -229,3 +229,11 @@ def with_nulls(schema):
     converted = {key: with_nulls(value) for key, value in schema.items()}
     nullable = any(part.get("nullable") for part in [schema, *schema.get("allOf", ())])
     return {"anyOf": [{"type": "null"}, converted]} if nullable else converted
+
+
+def test_a_token_that_may_not_read_the_vpc_is_told_the_scope(provider, stand_in):
+    stand_in.account.faults.token_lacks_vpc_read = True
+    launch(provider, "default-vpc", options={"vpc_uuid": ""})
+
+    with pytest.raises(errors.Unauthorized, match="scope vpc:read"):
+        launch(provider, options={"vpc_uuid": "760e09ef-dc84-11e8-981e-3cfdfeaae000"})

@@ -14,8 +14,9 @@ pytestmark = pytest.mark.live
 REGION, UBUNTU, SUSE = "us-east-1", "ami-785db401", "ami-35e92e4c"
 
 
-def connect(front, tag="gpuplane-test"):
-    return EC2(Access({"access_key_id": "testing", "secret_access_key": "testing"}, tag, front.endpoint))
+def connect(front, tag="gpuplane-test", allowed_regions=()):
+    keys = {"access_key_id": "testing", "secret_access_key": "testing"}
+    return EC2(Access(keys, tag, front.endpoint, allowed_regions=allowed_regions))
 
 
 @pytest.fixture
@@ -134,3 +135,28 @@ def test_the_accounts_own_images_are_listed(provider):
     listed = {image.reference: image.distribution for image in provider.listed_images(REGION)}
 
     assert listed[made["ImageId"]] == "Ubuntu" and SUSE not in listed
+
+
+def test_a_first_spot_launch_without_the_role_says_how_to_create_it(provider, ec2_front):
+    ec2_front.has_spot_role = False
+
+    with pytest.raises(errors.Rejected, match="aws iam create-service-linked-role"):
+        provider.launch(request(provider, spot=True))
+
+
+@pytest.mark.parametrize(
+    ("region", "has_price", "has_spot_price"),
+    [("eu-central-1", True, True), ("us-gov-west-1", False, True), ("cn-north-1", False, False)],
+)
+def test_an_account_that_is_kept_to_a_region_is_asked_only_there_and_gives_only_dollar_prices(
+    provider, ec2_front, region, has_price, has_spot_price
+):
+    # The front answers from the catalog that it is first asked for.
+    provider.sizes(REGION)
+    ec2_front.regions, ec2_front.asked_in = [REGION, region], set()
+    kept = connect(ec2_front, allowed_regions=(region,))
+
+    small = next(size for size in kept.sizes(region) if size.name == "g5.xlarge")
+
+    assert (kept.account(), kept.regions(), ec2_front.asked_in) == ("123456789012", [region], {region})
+    assert (bool(small.price_per_hour), bool(small.spot_price_per_hour)) == (has_price, has_spot_price)

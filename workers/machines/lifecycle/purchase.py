@@ -10,7 +10,7 @@ from gpus.domain.reasons import NOT_ENFORCED
 from tenants import events
 from workers.clouds.accounts import LISTING_AGE
 from workers.machines import nodes
-from workers.machines.bootstrap import cloudinit, join_tokens, ssh_keys
+from workers.machines.bootstrap import cloudinit, discovery, join_tokens, prerequisites, ssh_keys
 from workers.machines.bootstrap.cloudinit import Join
 from workers.machines.lifecycle.attempt import Attempt, Failed, Vanished, Waiting
 from workers.providers import errors
@@ -132,8 +132,8 @@ def issue_token(attempt: Attempt, lasting: timedelta) -> Join:
     machine = attempt.machine
     token = machine.join_token.open() if machine.join_token else join_tokens.new_token()
     try:
-        join = join_tokens.describe(attempt.pool, token)
-    except join_tokens.CannotJoin as error:
+        join = discovery.describe(attempt.pool, token)
+    except discovery.CannotJoin as error:
         raise Failed(str(error)) from None
     attempt.intend(join_token=Sealed.of(token))
     join_tokens.publish(attempt.pool, machine.name, join, attempt.clock() + lasting)
@@ -143,6 +143,9 @@ def issue_token(attempt: Attempt, lasting: timedelta) -> Join:
 
 def _prepare_launch(attempt: Attempt) -> Launch:
     machine, pool, blueprint = attempt.machine, attempt.pool, attempt.blueprint
+    # The pool's last look at the cluster may be minutes old.
+    if obstacle := prerequisites.obstacle(pool, blueprint):
+        raise Failed(obstacle)
     join = issue_token(attempt, timedelta(seconds=pool.launch_timeout_seconds + pool.join_timeout_seconds))
     if machine.launch_request and machine.unanswered:
         return msgspec.json.decode(machine.launch_request.open(), type=Launch)

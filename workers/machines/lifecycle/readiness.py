@@ -9,7 +9,7 @@ from clusters.objects.facts import Node, Pod
 from clusters.objects.quantities import PODS
 from tenants import events
 from workers.machines import nodes
-from workers.machines.bootstrap import join_tokens
+from workers.machines.bootstrap import device_plugin, join_tokens
 from workers.machines.lifecycle import purchase
 from workers.machines.lifecycle.attempt import Attempt, Waiting
 from workers.models import MachinePool
@@ -44,6 +44,11 @@ def await_gpus(attempt: Attempt) -> str:
     node = nodes.find(attempt.cluster, attempt.machine.provider_id)
     if (lack := shortcoming(attempt, node)) or node is None:
         hint = "Is the GPU driver loaded, and does the device plugin tolerate the pool's taints?"
+        if (
+            device_plugin.is_used(attempt.blueprint, attempt.pool.gpu_class)
+            and device_plugin.NEEDS not in lack
+        ):
+            hint += f" {device_plugin.NEEDS}"
         raise attempt.wait(lack, f"At the deadline for its GPUs: {lack} {hint}")
     sample = _room_left(attempt.blueprint, node, nodes.pods_on(attempt.cluster, node))
     attempt.save(ready_at=attempt.clock(), idle_since=attempt.clock())
@@ -74,6 +79,9 @@ def shortcoming(attempt: Attempt, node: Node | None, *, all_gpus: bool = True) -
         return NODE_GONE
     if not node.ready:
         return f"{node.name} is not Ready."
+    # A privileged plugin advertises GPUs even if its way of passing them gives a pod none.
+    if all_gpus and (objection := device_plugin.objection(attempt.pool, blueprint, node.name)):
+        return objection
     if not (gpu_class and all_gpus):
         # MIG and passthrough have names of their own, in the vendor's domain.
         vendor = blueprint.gpu_resource.partition("/")[0]

@@ -149,8 +149,9 @@ def _recover_or_dismiss(attempt: Attempt) -> timedelta:
     if machine.deadline and now < machine.deadline:
         return machine.deadline - now
     node = nodes.last_seen(attempt.cluster, machine.provider_id)
+    has_recovered = not readiness.shortcoming(attempt, node)
     with transaction.atomic():
-        if node and not readiness.shortcoming(attempt, node):
+        if node and has_recovered:
             attempt.intend(step=Step.JOINED, phase=Step.JOINED.phase, deadline=None)
             events.record(machine, "Recovered", f"{node.name} can take GPU work after all.")
         else:

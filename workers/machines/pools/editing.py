@@ -41,9 +41,9 @@ def consult(values: dict[str, Any], pool: MachinePool | None = None) -> MachineP
     is_news = (
         blueprint
         and blueprint.size.name == proposed.instance_type
-        and changes.keys() & {"instance_type", "gpu_class"}
+        and changes.keys() & {"instance_type", "gpu_class", "install_driver"}
     )
-    if blueprint and is_news and (objection := suitability.objection(blueprint.size, proposed.gpu_class)):
+    if blueprint and is_news and (objection := suitability.objection(blueprint, proposed.gpu_class)):
         raise Invalid("instance_type", f"{objection} Choose another size or class.")
     return proposed
 
@@ -117,7 +117,7 @@ def make_room(pool: MachinePool, *, actor: str) -> None:
 
 def _resume(pool: MachinePool, **more: Any) -> None:
     MachinePool.objects.filter(pk=pool.pk).update(
-        failures=0, paused_until=None, quote_due_at=timezone.now(), **more
+        failures=0, paused_until=None, quote_due_at=timezone.now(), obstacle_due_at=None, **more
     )
     pool.refresh_from_db()
 

@@ -12,7 +12,7 @@ from workers.models import MachinePool
 
 WAITING = (Phase.PENDING, Phase.LOST)
 # A pool with one of these reasons buys again only when a hoster does something.
-STOPPED = ("CircuitOpen", "NoQuote", "CannotServe")
+STOPPED = ("CircuitOpen", "NoQuote", "CannotServe", "CannotJoin")
 CAPPED = ("SpendCap", "MaxReplicas", "PriceUnknown")
 MOST_POOLS = 10
 

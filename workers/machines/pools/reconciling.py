@@ -24,7 +24,14 @@ from gpus.inventory import maintenance
 from tenants import events, records
 from workers.machines import nodes
 from workers.machines.lifecycle import actions
-from workers.machines.pools import forecasting, holdups, machine_health, size_rules, suitability
+from workers.machines.pools import (
+    cluster_checks,
+    forecasting,
+    holdups,
+    machine_health,
+    size_rules,
+    suitability,
+)
 from workers.machines.pools.machine_health import Trouble
 from workers.machines.pools.size_rules import Allowance, Member, Stage
 from workers.models import Machine, MachinePool, QuoteJob
@@ -37,6 +44,7 @@ MESSAGES = {
     "ClusterUnreachable": "The cluster's nodes have not been read lately, so nothing is bought.",
     "NoQuote": "The provider has not confirmed its size and image. {pool.quote_error}",
     "CannotServe": "{objection} Change its size or its class.",
+    "CannotJoin": "{pool.obstacle}",
     "CircuitOpen": "{pool.failures} machines failed in a row. Fix the cause, then retry. {pool.last_failure}",
     "BackingOff": "It buys again at {pool.paused_until:%H:%M} UTC. {pool.last_failure}",
     "PriceUnknown": "The provider gave no price, so max_hourly_spend can't be kept.",
@@ -67,6 +75,7 @@ def run(cluster: Cluster, lease: Lease, clock: Clock) -> timedelta:
     for pool in pools:
         if not pool.deleted_at and pool.quote_due_at <= clock():
             QuoteJob.wake(pool.credential_id)
+        cluster_checks.refresh(pool, clock())
         with _locked(pool, lease, clock()) as sizer:
             if sizer and sizer.resize(is_wanted=pool.gpu_class_id in wanted_classes):
                 sizers.append(sizer)
@@ -109,7 +118,7 @@ class _Sizer:
         self.pool, self.now, self.blueprint = pool, now, pool.blueprint
         self.price = self.blueprint.price if self.blueprint else None
         self.offer = pool.gpu_class.offer if pool.gpu_class else None
-        self.objection = suitability.objection(self.blueprint.size, pool.gpu_class) if self.blueprint else ""
+        self.objection = suitability.objection(self.blueprint, pool.gpu_class) if self.blueprint else ""
         self._read()
 
     def resize(self, *, is_wanted: bool) -> bool:
@@ -158,6 +167,11 @@ class _Sizer:
             return Allowance(0, "CannotServe")
         if not nodes.is_mirrored(pool.cluster):
             return Allowance(0, "ClusterUnreachable")
+        if pool.obstacle:
+            return Allowance(0, "CannotJoin")
+        if pool.obstacle_due_at is None:
+            # Its quote has come since this round began. The next one looks at the cluster first.
+            return Allowance(0, "")
         return size_rules.allowance(self._limits, self.members, self.now)
 
     @property
@@ -198,7 +212,7 @@ class _Sizer:
         return [
             forecasting.imagine(name, each, offer, self.pool.sample_node)
             for name, each in blueprints.items()
-            if each and not suitability.objection(each.size, self.pool.gpu_class)
+            if each and not suitability.objection(each, self.pool.gpu_class)
         ]
 
     @property

@@ -5,14 +5,17 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from gpus.models import GPUClass
+from workers.machines.bootstrap import device_plugin
 from workers.models.blueprints import Blueprint
-from workers.providers.interface import Size
 
 VENDORS = ("nvidia", "amd", "intel")
 
 
-def objection(size: Size, gpu_class: GPUClass | None) -> str:
-    """Why machines of this size could never serve the class, if they couldn't."""
+def objection(blueprint: Blueprint, gpu_class: GPUClass | None) -> str:
+    """Why such machines could never serve the class, if they couldn't."""
+    size = blueprint.size
+    if blueprint.install_driver and size.gpu_model == "K80":
+        return f"{size.name} has the K80, which only an image with driver 470 and install_driver off can run."
     if gpu_class is None or (has := size.gpu_vendor.lower()) not in VENDORS:
         return ""
     # The resource's domain decides what a device plugin must advertise. The vendor is only a label.
@@ -24,9 +27,16 @@ def objection(size: Size, gpu_class: GPUClass | None) -> str:
 
 def doubts(blueprint: Blueprint, gpu_class: GPUClass | None) -> Iterator[str]:
     """No reasons to refuse: models are free text, and the cluster may label and set up its Nodes itself."""
+    size = blueprint.size
+    if device_plugin.is_used(blueprint, gpu_class):
+        yield device_plugin.NEEDS
+    if blueprint.install_driver and (size.gpu_vendor, blueprint.image.distribution.lower()) == (
+        "amd",
+        "debian",
+    ):
+        yield "Debian's cloud kernel has no driver for AMD's GPUs, so the image must have the full kernel."
     if gpu_class is None:
         return
-    size = blueprint.size
     if not (_names(size.gpu_model, gpu_class.model) or _names(gpu_class.model, size.gpu_model)):
         yield f"{size.name} has the GPU {size.gpu_model}, which would be sold as {gpu_class} ({gpu_class.model})."
     if gpu_class.dra:

@@ -120,7 +120,15 @@ class DigitalOcean(Provider):
             "tags": [self.tag, CLUSTER_TAG + launch.cluster],
             "user_data": launch.user_data,
         } | {name: value for name, value in launch.options.items() if value}
-        return self._instance(self.client.one(wire.Droplet, "droplet", "POST", "droplets", body))
+        try:
+            return self._instance(self.client.one(wire.Droplet, "droplet", "POST", "droplets", body))
+        except errors.Unauthorized as error:
+            if "vpc_uuid" not in body:
+                raise
+            # DigitalOcean doesn't say which scope is missing.
+            raise errors.Unauthorized(
+                f"{error} With vpc_uuid, the token also needs the scope vpc:read."
+            ) from None
 
     def keys(self, region: str) -> list[TaggedResource]:
         return [

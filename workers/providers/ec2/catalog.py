@@ -7,11 +7,13 @@ from decimal import Decimal
 from typing import Any
 
 from workers.providers import errors
-from workers.providers.ec2.client import Client
+from workers.providers.ec2.client import Client, partition_of
 from workers.providers.interface import Image, ListedImage, Size
 
-# The Price List API is served from a few regions, and covers them all.
-HOME_REGION = "us-east-1"
+# The Price List API is served from these, and each covers all of the usual partition.
+PRICING_REGIONS = ("us-east-1", "eu-central-1", "ap-south-1")
+# Elsewhere a spot price is in a currency that the answer doesn't name.
+DOLLAR_PARTITIONS = ("aws", "aws-us-gov")
 ARCHITECTURES = {"x86_64": "amd64", "arm64": "arm64"}
 # An image has no field for its distribution, so its name and description have to tell.
 DISTRIBUTIONS = {
@@ -39,7 +41,9 @@ def sizes(client: Client, region: str) -> list[Size]:
     with_gpus = [found for found in types if _gpus(found).get("Count")]
     names = sorted(found["InstanceType"] for found in with_gpus)
     prices = _on_demand_prices(client, region)
-    spot_prices = _spot_prices(client, region, names) if names else {}
+    spot_prices = (
+        _spot_prices(client, region, names) if names and partition_of(region) in DOLLAR_PARTITIONS else {}
+    )
     return [
         Size(
             name=found["InstanceType"],
@@ -103,6 +107,10 @@ def _gpus(instance_type: dict[str, Any]) -> dict[str, Any]:
 
 
 def _on_demand_prices(client: Client, region: str) -> dict[str, Decimal]:
+    if partition_of(region) != "aws":
+        return {}
+    # A region policy usually exempts this API, so it is tried even where none of its regions is allowed.
+    asked_in = next(filter(client.allows, PRICING_REGIONS), PRICING_REGIONS[0])
     wanted = {
         "regionCode": region,
         "instanceFamily": "GPU instance",
@@ -115,7 +123,7 @@ def _on_demand_prices(client: Client, region: str) -> dict[str, Decimal]:
     terms = [{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in wanted.items()]
     try:
         products = client.all(
-            "pricing", HOME_REGION, "get_products", "PriceList", ServiceCode="AmazonEC2", Filters=terms
+            "pricing", asked_in, "get_products", "PriceList", ServiceCode="AmazonEC2", Filters=terms
         )
     except errors.Unauthorized:
         # Prices need a permission of their own, and only a spend cap can't do without them.
@@ -147,5 +155,5 @@ def _spot_prices(client: Client, region: str, names: list[str]) -> dict[str, Dec
 
 
 def regions(client: Client) -> list[str]:
-    enabled = client.all("ec2", HOME_REGION, "describe_regions", "Regions")
-    return sorted(region["RegionName"] for region in enabled)
+    enabled = client.all("ec2", client.home_region, "describe_regions", "Regions")
+    return sorted(filter(client.allows, (region["RegionName"] for region in enabled)))

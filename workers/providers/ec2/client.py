@@ -8,6 +8,7 @@ from workers.providers import errors
 from workers.providers.interface import Access
 
 THROTTLED_SECONDS = 10
+USUAL_HOME_REGION = "us-east-1"
 ERRORS: dict[type[errors.ProviderError], set[str]] = {
     errors.NoCapacity: {
         "InsufficientInstanceCapacity",
@@ -30,6 +31,13 @@ ERRORS: dict[type[errors.ProviderError], set[str]] = {
         "UnrecognizedClientException",
     },
     errors.Busy: {"IncorrectInstanceState", "IncorrectState", "InvalidKeyPair.Duplicate", "VolumeInUse"},
+}
+# By words of AWS's answer.
+REMEDIES = {
+    "ServiceLinkedRoleCreationNotPermitted": "An account's first spot launch needs a role. Create it once with "
+    "`aws iam create-service-linked-role --aws-service-name spot.amazonaws.com`.",
+    "service control policy": "If the policy limits regions, list the permitted ones in allowed_regions.",
+    "InvalidClientTokenId": "Keys of GovCloud or China need their regions in allowed_regions.",
 }
 THROTTLED_CODES = {"RequestLimitExceeded", "Throttling", "ThrottlingException"}
 
@@ -66,10 +74,26 @@ def _boto(service: str, region: str, endpoint: str, key_id: str, secret: str) ->
         )
 
 
+def partition_of(region: str) -> str:
+    """Such as `aws` or `aws-cn`. Empty for a name that fits none."""
+    from botocore.exceptions import UnknownRegionError
+
+    try:
+        return _session().get_partition_for_region(region)
+    except UnknownRegionError:
+        return ""
+
+
 class Client:
     def __init__(self, access: Access) -> None:
         _session()
         self._access = access
+        self.allowed_regions = access.allowed_regions
+        # Where it asks about the account as a whole.
+        self.home_region = next(iter(access.allowed_regions), USUAL_HOME_REGION)
+
+    def allows(self, region: str) -> bool:
+        return not self.allowed_regions or region in self.allowed_regions
 
     def request(self, service: str, region: str, operation: str, **parameters: Any) -> dict[str, Any]:
         from botocore import exceptions, parsers
@@ -100,7 +124,9 @@ class Client:
 
 def _error(response: dict[str, Any]) -> errors.ProviderError:
     code = response.get("Error", {}).get("Code", "")
-    message = f"AWS answered {code}: {str(response.get('Error', {}).get('Message', ''))[:300]}"
+    said = str(response.get("Error", {}).get("Message", ""))
+    remedies = (remedy for words, remedy in REMEDIES.items() if words in f"{code} {said}")
+    message = " ".join([f"AWS answered {code}: {said[:300]}", *remedies])
     if code in THROTTLED_CODES:
         return errors.Throttled(message, THROTTLED_SECONDS)
     # Codes come before the status, since a lack of capacity is answered with a 500.

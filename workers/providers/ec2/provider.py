@@ -58,7 +58,7 @@ class EC2(Provider):
         self.client = Client(access)
 
     def account(self) -> str:
-        return self.client.request("sts", catalog.HOME_REGION, "get_caller_identity")["Account"]
+        return self.client.request("sts", self.client.home_region, "get_caller_identity")["Account"]
 
     def regions(self) -> list[str]:
         return catalog.regions(self.client)
