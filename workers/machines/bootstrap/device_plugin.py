@@ -3,6 +3,7 @@
 from clusters import kube
 from clusters.kube import connection
 from clusters.objects import Json
+from gpus.admission.checks.nvidia_runtime import Plugin
 from gpus.models import GPUClass
 from workers.models import MachinePool
 from workers.models.blueprints import Blueprint
@@ -31,28 +32,17 @@ def objection(pool: MachinePool, blueprint: Blueprint, node: str = "") -> str:
         return ""
     api, where = connection.connect(pool.cluster), {"fieldSelector": f"spec.nodeName={node}"} if node else {}
     pods = (pod for selector in SELECTORS for pod in api.list(kube.PODS, labelSelector=selector, **where))
-    plugins = [pod for pod in pods if _is_plugin(pod)]
-    if not plugins or not all(_passes_only_the_variable(pod["spec"]["containers"]) for pod in plugins):
+    plugins = {_key(pod): plugin for pod in pods if _mounts_the_sockets(pod) and (plugin := Plugin.of(pod))}
+    if not plugins or not all(plugin.passes_only_the_variable for plugin in plugins.values()):
         return ""
-    seen = plugins[0]["metadata"]
-    return f"{seen['namespace']}/{seen['name']} passes GPUs by an environment variable. {NEEDS}"
+    return f"{min(plugins)} passes GPUs by an environment variable. {NEEDS}"
 
 
-def _is_plugin(pod: Json) -> bool:
-    """A tenant can copy the labels, but not the mount. The chart's other pods have the labels too."""
+def _key(pod: Json) -> str:
+    return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+
+
+def _mounts_the_sockets(pod: Json) -> bool:
+    """A tenant's pod can copy the plugin's labels and names, but not this."""
     mounted = (volume.get("hostPath", {}).get("path", "") for volume in pod["spec"].get("volumes", ()))
     return any(path.rstrip("/") == SOCKETS for path in mounted)
-
-
-def _passes_only_the_variable(containers: list[Json]) -> bool:
-    """False where the strategy can't be seen. A flag outranks the environment, and that a config file."""
-    words = " ".join(word for each in containers for word in each.get("command", []) + each.get("args", []))
-    variables = {
-        variable["name"]: variable.get("value") for each in containers for variable in each.get("env", ())
-    }
-    if "device-list-strategy" in words:
-        return not ("cdi-" in words or "volume-mounts" in words)
-    if "DEVICE_LIST_STRATEGY" in variables:
-        return variables["DEVICE_LIST_STRATEGY"] == "envvar"
-    has_config = "CONFIG_FILE" in variables or "config-file" in words
-    return not (has_config or any(each.get("envFrom") for each in containers))

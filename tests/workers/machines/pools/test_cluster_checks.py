@@ -33,7 +33,7 @@ def plugin(sim, namespace):
         host_path=device_plugin.SOCKETS,
         selector=device_plugin.SELECTORS[0],
     ):
-        container = {"name": "plugin", "image": "plugin", "args": list(args)}
+        container = {"name": "nvidia-device-plugin-ctr", "image": "plugin", "args": list(args)}
         container["env"] = [{"name": name, "value": value} for name, value in dict(env).items()]
         volume = {"hostPath": {"path": host_path}} if host_path else {"emptyDir": {}}
         metadata = {"name": unique("plugin"), "namespace": namespace, "labels": dict([selector.split("=")])}
