@@ -10,6 +10,7 @@ from tests import factories
 from tests.api import changing_nothing, client_of, refusal
 from tests.controlplane.console import QUOTE, text_of
 from tests.controlplane.console.forms import agree, opened, submit, words_of
+from workers.machines.bootstrap import device_plugin
 from workers.models import CloudCredential, Machine, MachinePool, Orphan, WorkerPool
 
 
@@ -74,8 +75,17 @@ def test_the_cost_comes_with_what_may_keep_the_machines_from_serving_the_class(s
 
     said = form.send(**typed(rows, gpu_class=rows[GPUClass].pk)).context["action"].to_confirm
 
-    doubts = said.partition("without volumes and traffic.")[2]
+    _, plugins_needs, doubts = said.partition(f"without volumes and traffic. {device_plugin.NEEDS}")
+    assert plugins_needs
     assert doubt in doubts and bool(doubts) == bool(doubt)
+
+
+def test_amds_gpus_on_debian_come_with_a_word_on_the_kernel(form, rows):
+    chosen = typed(rows, instance_type="gpu-mi300x1-192gb", image="debian-12-x64", gpu_class="")
+
+    said = form.send(**chosen).context["action"].to_confirm
+
+    assert "cloud kernel" in said and "NVIDIA" not in said
 
 
 def test_scaling_up_shows_the_cost_first(operator, rows):
