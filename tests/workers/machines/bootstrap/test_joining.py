@@ -115,3 +115,12 @@ def test_containerd_gets_cdi_and_systemds_cgroups_whether_or_not_its_defaults_na
     cri = tomllib.loads(host.read("etc/containerd/config.toml"))["plugins"]["cri"]
     assert cri["enable_cdi"] is True
     assert cri["containerd"]["runtimes"]["runc"]["options"]["SystemdCgroup"] is True
+
+
+def test_debians_containerd_looks_for_network_plugins_where_they_install_themselves(host):
+    host.output["containerd config default"] = '[plugins.cri.cni]\nbin_dir = "/usr/lib/cni"\n'
+
+    host.boot(boot(driver=""))
+
+    cni = tomllib.loads(host.read("etc/containerd/config.toml"))["plugins"]["cri"]["cni"]
+    assert cni["bin_dir"] == "/opt/cni/bin"
