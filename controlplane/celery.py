@@ -6,6 +6,8 @@ from typing import Any
 from celery import Celery
 from django.conf import settings
 
+from core import redis_clients
+
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "controlplane.settings")
 
 
@@ -14,11 +16,9 @@ def every(seconds: int, task: str) -> dict[str, Any]:
     return {task: {"task": task, "schedule": seconds, "options": {"expires": max(seconds, 10)}}}
 
 
-app = Celery("gpuplane")
-app.set_default()
-app.add_defaults(
-    lambda: {
-        "broker_url": settings.REDIS_URL,
+def configuration() -> dict[str, Any]:
+    return {
+        "broker_url": redis_clients.verifying(settings.REDIS_URL),
         "broker_connection_retry_on_startup": True,
         "broker_connection_max_retries": None,
         "broker_transport_options": {"socket_timeout": 5, "socket_connect_timeout": 1, "max_retries": 0},
@@ -39,5 +39,9 @@ app.add_defaults(
             **every(3600, "gpuplane.prune"),
         },
     }
-)
+
+
+app = Celery("gpuplane")
+app.set_default()
+app.add_defaults(configuration)
 app.autodiscover_tasks()

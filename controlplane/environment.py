@@ -15,6 +15,7 @@ from cryptography.fernet import Fernet
 from django.core.exceptions import ImproperlyConfigured
 from django.core.mail.message import sanitize_address
 
+from core import redis_clients
 from tenants.roles import MemberRole
 
 # Every variable that was looked for, so that a misspelt one can be pointed out.
@@ -116,6 +117,10 @@ def redis_url(name: str) -> str:
         raise ImproperlyConfigured(
             f"{name} must look like redis://:PASSWORD@HOST:6379/0, or rediss:// for TLS."
         )
+    try:
+        redis_clients.verifying(value)
+    except ValueError as error:
+        raise ImproperlyConfigured(f"In {name}, {error}.") from None
     return value
 
 

@@ -3,6 +3,7 @@
 import difflib
 import logging
 import os
+import ssl
 from typing import Any
 
 import redis
@@ -14,6 +15,7 @@ from django.db.migrations.executor import MigrationExecutor
 
 from controlplane import environment, keys
 from controlplane.processes.process import StartError
+from core import redis_clients
 
 logger = logging.getLogger(__name__)
 
@@ -60,10 +62,19 @@ def require_migrated_database() -> None:
 
 def redis_problem() -> str:
     try:
-        with redis.Redis.from_url(
-            settings.REDIS_URL, socket_connect_timeout=3, socket_timeout=3, retry=None
-        ) as server:
+        with redis_clients.client(settings.REDIS_URL, timeout=3) as server:
             server.ping()
     except (redis.RedisError, ValueError, TypeError) as error:
-        return f"Cannot use the Redis in REDIS_URL: {str(error).rstrip('.')}."
+        return f"Cannot use the Redis in REDIS_URL: {str(error).rstrip('.')}.{_advice(error.__context__)}"
+    return ""
+
+
+def _advice(cause: BaseException | None) -> str:
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return (
+            " Use the host name that is on its certificate, and name a private CA with ?ssl_ca_certs=PATH."
+            " ?ssl_cert_reqs=none turns the check off."
+        )
+    if isinstance(cause, FileNotFoundError | PermissionError | IsADirectoryError):
+        return " A file that it names, such as that of ssl_ca_certs, can't be read."
     return ""
