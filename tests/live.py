@@ -11,6 +11,7 @@ from controlplane.sandbox.api import Api, ApiError
 from controlplane.sandbox.cluster import ControlPlane
 from controlplane.sandbox.installation import CLUSTER_NAME, Installation
 from controlplane.sandbox.kube import KubeError
+from controlplane.sandbox.pgbouncer import PgBouncer
 from controlplane.sandbox.postgresql import PostgreSQL
 from controlplane.sandbox.waiting import wait_for
 
@@ -99,6 +100,12 @@ def control_plane(sandbox_folder):
 @pytest.fixture(scope="session")
 def postgresql(sandbox_folder):
     with PostgreSQL(sandbox_folder("postgresql") / "logs" / "postgresql.log") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgresql, sandbox_folder):
+    with PgBouncer(postgresql, sandbox_folder("pgbouncer") / "logs" / "pgbouncer.log") as server:
         yield server
 
 

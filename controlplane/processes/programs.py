@@ -5,6 +5,7 @@ import fcntl
 import os
 import shutil
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,15 +52,20 @@ def find(program: str) -> Path:
     # PostgreSQL refuses to run as root, and no other user can enter root's home.
     shared = group.name == "postgresql" and os.geteuid() == 0
     prefix = (Path("/var/cache/gpuplane") if shared else cache_folder()) / group.name
+    return fetched_once(prefix, lambda folder: asyncio.run(_fetch(group, folder))) / "bin" / program
+
+
+def fetched_once(prefix: Path, fetch: Callable[[Path], None]) -> Path:
+    """Returns `prefix`, which `fetch` fills unless this or another process has done so."""
     complete = prefix / ".complete"
     if not complete.exists():
         prefix.parent.mkdir(parents=True, exist_ok=True)
-        with (prefix.parent / f"{group.name}.lock").open("w") as lock:
+        with (prefix.parent / f"{prefix.name}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not complete.exists():
-                asyncio.run(_fetch(group, prefix))
+                fetch(prefix)
                 complete.touch()
-    return prefix / "bin" / program
+    return prefix
 
 
 async def _fetch(group: Group, prefix: Path) -> None:

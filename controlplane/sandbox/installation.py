@@ -13,6 +13,7 @@ from controlplane.processes.redis import private_redis
 from controlplane.processes.roles import ROLES, gpuplane_command
 from controlplane.sandbox.api import Api
 from controlplane.sandbox.cluster import ControlPlane
+from controlplane.sandbox.pgbouncer import PgBouncer
 from controlplane.sandbox.postgresql import PostgreSQL
 from controlplane.sandbox.servers import Servers
 from controlplane.sandbox.state import State
@@ -37,6 +38,7 @@ class Installation(Servers):
     `processes` has web, watch, beat, placement, worker, redis and perhaps postgresql. With
     `replicas={"placement": 2}` it also has placement-2. Each web replica has ports of its own, listed
     in `urls`, and the cluster calls the first. With a `cluster`, that is enrolled in `mode` as `sandbox`.
+    With `pgbouncer`, the database is PostgreSQL behind a PgBouncer.
     """
 
     def __init__(
@@ -46,6 +48,7 @@ class Installation(Servers):
         *,
         mode: str = "enforce",
         postgresql: bool = False,
+        pgbouncer: bool = False,
         env: Mapping[str, str] | None = None,
         replicas: Mapping[str, int] | None = None,
         port: int | None = None,
@@ -71,8 +74,12 @@ class Installation(Servers):
             self._state.port("redis"),
             self._state.password("redis"),
         )
-        self.postgresql = PostgreSQL(self._log("postgresql")) if postgresql else None
-        self._stores = [redis, *([self.postgresql.process] if self.postgresql else [])]
+        self.postgresql = PostgreSQL(self._log("postgresql")) if postgresql or pgbouncer else None
+        self.pgbouncer = (
+            PgBouncer(self.postgresql, self._log("pgbouncer")) if self.postgresql and pgbouncer else None
+        )
+        self._databases = [server for server in (self.postgresql, self.pgbouncer) if server]
+        self._stores = [redis, *(server.process for server in self._databases)]
         self.env = {
             **clean_environment(),
             "GPUPLANE_STATE_DIR": str(self.state_dir),
@@ -81,7 +88,7 @@ class Installation(Servers):
             "GPUPLANE_WEB_WORKERS": "1",
             "REDIS_URL": redis_url,
             **self._binds("web"),
-            **({"DATABASE_URL": self.postgresql.url()} if self.postgresql else {}),
+            **({"DATABASE_URL": self._databases[-1].url()} if self._databases else {}),
             **(env or {}),
         }
         self.roles = [
@@ -91,8 +98,8 @@ class Installation(Servers):
 
     def start(self) -> None:
         """Start whatever is not running, and on the first run enrol the cluster."""
-        if self.postgresql:
-            self.postgresql.start()
+        for server in self._databases:
+            server.start()
         start_all(self._stores)
         self.manage("init")
         for process in self.roles:
@@ -107,8 +114,8 @@ class Installation(Servers):
     def stop(self) -> None:
         stop_all(self.roles)
         stop_all(self._stores)
-        if self.postgresql:
-            self.postgresql.stop()
+        for server in self._databases:
+            server.stop()
 
     def enrol(self, cluster: ControlPlane, name: str, mode: str = "enforce") -> None:
         self.manage("cluster", "add", name, "--kubeconfig", cluster.kubeconfig, "--mode", mode)

@@ -1,4 +1,4 @@
-"""A real PostgreSQL on loopback, for the length of one run."""
+"""A real PostgreSQL on loopback, with its default limits, for the length of one run."""
 
 import os
 import pwd
@@ -19,6 +19,16 @@ from controlplane.processes.process import Process, StartError
 from controlplane.sandbox.servers import Servers
 
 
+def give_away(*paths: Path) -> pwd.struct_passwd | None:
+    """PostgreSQL and PgBouncer refuse to run as root. So root gives their files to a user, whom this returns."""
+    if os.geteuid() != 0:
+        return None
+    nobody = pwd.getpwnam("nobody")
+    for path in paths:
+        os.chown(path, nobody.pw_uid, nobody.pw_gid)
+    return nobody
+
+
 class PostgreSQL(Servers):
     """Its data is in a temporary folder: it survives `process.restart()`, and goes with `stop()`."""
 
@@ -28,16 +38,12 @@ class PostgreSQL(Servers):
         self._password = secrets.token_hex(16)
         self._folder = Path(tempfile.mkdtemp(prefix="gpuplane-postgresql-"))
         self._as_owner: dict[str, Any] = {"cwd": self._folder}
-        if os.geteuid() == 0:
-            # PostgreSQL refuses to run as root.
-            nobody = pwd.getpwnam("nobody")
-            os.chown(self._folder, nobody.pw_uid, nobody.pw_gid)
-            self._as_owner |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        if owner := give_away(self._folder):
+            self._as_owner |= {"user": owner.pw_uid, "group": owner.pw_gid, "extra_groups": []}
         options = {
             "listen_addresses": LOOPBACK,
             "port": self._port,
             "unix_socket_directories": "",
-            "max_connections": 300,
             "fsync": "off",
         }
         self.process = Process(
