@@ -36,6 +36,7 @@ GPUPLANE_STATE_DIR = STATE_DIR
 GPUPLANE_BIND = address("GPUPLANE_BIND", "127.0.0.1:8000")
 GPUPLANE_ADMISSION_BIND = address("GPUPLANE_ADMISSION_BIND", "127.0.0.1:8443")
 GPUPLANE_WEB_WORKERS = number("GPUPLANE_WEB_WORKERS", 2, least=1)
+GPUPLANE_DATABASE_CONNECTIONS = number("GPUPLANE_DATABASE_CONNECTIONS", 3, least=2)
 GPUPLANE_CLIENT_SECONDS = number("GPUPLANE_CLIENT_SECONDS", 20, least=1)
 GPUPLANE_URL = origin("GPUPLANE_URL", f"http://127.0.0.1:{GPUPLANE_BIND[1]}", "https", "http")
 GPUPLANE_ADMISSION_URL = origin(
@@ -119,7 +120,11 @@ all_or_none(
 
 DATABASES: dict[str, dict[str, Any]] = {"default": database("DATABASE_URL")}
 DATABASES["default"] |= {"CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}
+# Only the web process is scraped, so only it pays for counting queries.
+COUNTS_QUERIES = "PROMETHEUS_MULTIPROC_DIR" in os.environ
 if DATABASES["default"].get("ENGINE", "").endswith("sqlite3"):
+    if COUNTS_QUERIES:
+        DATABASES["default"]["ENGINE"] = "django_prometheus.db.backends.sqlite3"
     # SQLite has no row locks, so every transaction takes the write lock as it begins.
     DATABASES["default"]["OPTIONS"] = {
         "transaction_mode": "IMMEDIATE",
@@ -127,18 +132,16 @@ if DATABASES["default"].get("ENGINE", "").endswith("sqlite3"):
         "init_command": "PRAGMA journal_mode=WAL",
     }
 else:
-    # A frozen process must not keep its row locks for longer than its lease.
+    DATABASES["default"]["ENGINE"] = (
+        "controlplane.postgresql.counted" if COUNTS_QUERIES else "controlplane.postgresql"
+    )
     DATABASES["default"]["OPTIONS"] = {
         "connect_timeout": 5,
         # A server that falls silent is given up on after about half a minute.
         "keepalives_idle": 15,
         "keepalives_interval": 5,
         "tcp_user_timeout": 30_000,
-        "options": f"-c idle_in_transaction_session_timeout={GPUPLANE_LEASE_SECONDS}s",
     } | DATABASES["default"].get("OPTIONS", {})
-if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
-    # Only the web process is scraped, so only it pays for counting queries.
-    DATABASES["default"]["ENGINE"] = DATABASES["default"]["ENGINE"].replace("django.", "django_prometheus.")
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 INSTALLED_APPS = [

@@ -34,7 +34,10 @@ def refusal_for(error: BaseException) -> Unavailable | None:
     code, state = fault
     log.error("The database %s: %s", state, error)
     # After a failover, a connection that is kept would stay with the standby.
-    connection.close_at = time.monotonic()
+    if connection.in_atomic_block:
+        connection.close_at = time.monotonic()
+    else:
+        connection.close()
     return Unavailable(code, f"gpuplane's database {state}. Try again later, or tell your hoster.")
 
 

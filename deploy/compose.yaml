@@ -69,8 +69,6 @@ services:
 
   postgresql:
     image: postgres:18-alpine
-    # Every thread of web and of the workers keeps a connection, and together they can pass the default of 100.
-    command: [postgres, -c, max_connections=200]
     restart: unless-stopped
     environment:
       POSTGRES_USER: gpuplane

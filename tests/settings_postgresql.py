@@ -2,4 +2,4 @@
 
 from tests.settings import *  # noqa: F403
 
-DATABASES = {"default": {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres"}}
+DATABASES = {"default": {"ENGINE": "controlplane.postgresql", "NAME": "postgres", "CONN_MAX_AGE": 600}}

@@ -1,8 +1,8 @@
 """gunicorn's threaded worker, in which a slow client delays nobody else and is dropped at a deadline.
 
 The stock worker reads, runs and writes in one of a few threads, and waits for the client without limit. Here each
-active connection has a thread that only talks to its client. The few application threads, which own the database
-connections, get a request once it is whole and write their answer to a spool.
+active connection has a thread that only talks to its client. The few application threads get a request once it is
+whole, and write their answer to a spool.
 """
 
 import errno

@@ -13,7 +13,7 @@ from multiprocessing.connection import wait
 from typing import Any
 
 from django.conf import settings
-from django.db import DatabaseError, connections
+from django.db import DatabaseError, connection, connections
 from django.urls import get_resolver
 from django.utils.module_loading import import_string
 from gunicorn.app.base import BaseApplication
@@ -75,8 +75,9 @@ class Certificate:
             if self._last is None:
                 raise
         finally:
-            # Handshakes run in hundreds of threads, which must not each keep a connection.
-            connections.close_all()
+            # Handshakes run in hundreds of threads, which must not each keep a connection to SQLite.
+            if connection.vendor == "sqlite":
+                connection.close()
         return self._last
 
 

@@ -10,6 +10,8 @@ from workers.models import ClusterJob
 
 MINUTE = timedelta(minutes=1)
 
+pytestmark = pytest.mark.locking
+
 
 @pytest.fixture
 def row(db):

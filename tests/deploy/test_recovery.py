@@ -140,5 +140,5 @@ def test_postgresql_is_dumped_and_restored_into_a_new_database(postgresql, sandb
     product.manage("shell", "--verbosity=0", "-c", add)
 
     tools = str(programs.find("pg_dump").parent)
-    follow("With PostgreSQL", folder=tmp_path, PATH=tools, DATABASE_URL=old, NEW_DATABASE_URL=new)
+    follow("With PostgreSQL", folder=tmp_path, PATH=tools, POSTGRESQL_URL=old, NEW_POSTGRESQL_URL=new)
     assert product.manage("keys", "rotate", env={"DATABASE_URL": new}).startswith("Encrypted 1 secret ")

@@ -123,6 +123,7 @@ def test_the_last_owner_stays_unless_the_hoster_removes_them(tenant):
     assert not acting(owner, tenant).has_access
 
 
+@pytest.mark.locking
 @pytest.mark.django_db(transaction=True)
 @pytest.mark.parametrize("whom", ["themselves", "each other"])
 def test_of_two_owners_who_race_one_stays(whom, monkeypatch):

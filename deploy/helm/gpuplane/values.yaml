@@ -41,6 +41,7 @@ serviceMonitor:
   interval: 30s
   labels: {}
 
+# These replicas fit a default PostgreSQL through a rolling update. docs/operations.md has the sum for more.
 web:
   replicas: 2
   resources: {requests: {cpu: 250m, memory: 512Mi}}

@@ -26,6 +26,8 @@ KUBECONFIG = {
 }
 WEST = {"name": "west", "kubeconfig": json.dumps(KUBECONFIG)}
 
+pytestmark = pytest.mark.locking
+
 
 @pytest.mark.django_db(transaction=True)
 def test_enrolling_with_a_key_calls_the_cluster_once_and_outside_a_transaction(hoster, monkeypatch):

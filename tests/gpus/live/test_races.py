@@ -5,22 +5,29 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
+import psycopg
 import pytest
+from django.conf import settings
 
 from controlplane.sandbox import manifests
 from controlplane.sandbox.api import ApiError
 from controlplane.sandbox.installation import CLUSTER_NAME, Installation
 from controlplane.sandbox.kube import KubeError
+from tests.connections import most_connections
 from tests.gpus.live import guarded, name_of, order, reservation_becomes, reserve, units
 from tests.live import Site, clear, wait_for
 
 RACERS, LIMIT = 50, 10
+REPLICAS, WEB_WORKERS = {"web": 1, "watch": 1, "placement": 1, "worker": 0}, 3
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+@pytest.fixture(scope="module", params=["postgresql", "pgbouncer", "sqlite"])
 def site(request, control_plane, sandbox_folder):
-    options = {"postgresql": request.param == "postgresql", "env": {"GPUPLANE_WEB_WORKERS": "3"}}
-    with Installation(sandbox_folder("races"), control_plane, replicas={"worker": 0}, **options) as product:
+    options = {name: request.param == name for name in ("postgresql", "pgbouncer")}
+    env = {"GPUPLANE_WEB_WORKERS": str(WEB_WORKERS)}
+    with Installation(
+        sandbox_folder("races"), control_plane, replicas=REPLICAS, env=env, **options
+    ) as product:
         yield Site(product)
         clear(control_plane.kube)
         product.api.http.delete(f"clusters/{CLUSTER_NAME}/", params={"confirm": "true"}).raise_for_status()
@@ -132,3 +139,28 @@ def test_closes_at_once_make_one_of_each_month_and_bill_an_adjustment_once(site)
     ]
     assert sum("already_closed" in str(each) for each in answers) == 9
     assert [each["total"] for each in tenant.api.list("statements")] == ["7.00"]
+
+
+@pytest.mark.parametrize("site", ["postgresql"], indirect=True)
+def test_stuck_api_requests_take_no_more_than_their_connections_and_hold_up_no_admission(site):
+    gpu, tenant = site.gpu_class(), site.tenant()
+    guarded(site, tenant, gpu)
+    each, url = settings.GPUPLANE_DATABASE_CONNECTIONS, site.product.postgresql.url()
+    clients = "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend' AND application_name = ''"
+
+    with ThreadPoolExecutor(RACERS) as callers, psycopg.connect(url, application_name="test") as database:
+
+        def count(condition):
+            database.execute("SELECT pg_stat_clear_snapshot()")
+            return database.execute(f"{clients} AND {condition}").fetchone()[0]
+
+        database.execute("LOCK TABLE tenants_token")
+        stuck = [callers.submit(tenant.api.get, "me") for _ in range(RACERS)]
+        wait_for(lambda: count("wait_event = 'relation'") >= each)
+        pods = [manifests.pod(f"racer-{number}", tenant.namespace, units(gpu)) for number in range(16)]
+        admitted = at_once(len(pods), lambda number: site.kube.create(pods[number]))
+
+        assert all(isinstance(pod, dict) for pod in admitted) and not any(call.done() for call in stuck)
+        assert count("wait_event = 'relation'") <= WEB_WORKERS * each
+        assert count("true") <= most_connections(REPLICAS, WEB_WORKERS, each)
+    assert all(call.result() for call in stuck)

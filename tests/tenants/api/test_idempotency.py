@@ -28,6 +28,7 @@ def test_a_retry_gets_the_first_answer_and_does_nothing(acme, l40s):
     assert (first.get("Idempotent-Replayed"), again["Idempotent-Replayed"]) == (None, "true")
 
 
+@pytest.mark.locking
 @pytest.mark.django_db(transaction=True)
 def test_retries_that_overlap_make_one_device(acme, l40s):
     def retry(_):

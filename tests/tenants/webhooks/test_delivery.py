@@ -77,6 +77,7 @@ def test_an_event_that_is_rolled_back_is_never_sent(acme, receiver, sender):
     assert ids(receiver.accepted(secret)) == [kept]
 
 
+@pytest.mark.locking
 @pytest.mark.django_db(transaction=True)
 def test_an_event_outside_a_transaction_commits_with_its_outbox_or_not_at_all(monkeypatch):
     monkeypatch.setattr(outbox, "add", lambda new: 1 / 0)
@@ -159,6 +160,7 @@ def test_the_attempt_of_a_worker_that_died_is_made_again_when_its_lease_ends(acm
     assert [delivery["phase"] for delivery in acme.list(f"{path}/deliveries")] == ["Delivered"]
 
 
+@pytest.mark.locking
 @pytest.mark.django_db(transaction=True)
 def test_concurrent_commits_reach_the_receiver_once_each_through_two_workers(acme, receiver, senders):
     _, secret = subscribe(acme, receiver)
@@ -182,6 +184,7 @@ def test_concurrent_commits_reach_the_receiver_once_each_through_two_workers(acm
     assert sorted(ids(receiver.accepted(secret))) == sorted(filter(None, (each.result() for each in writes)))
 
 
+@pytest.mark.locking
 @pytest.mark.django_db(transaction=True)
 def test_a_slow_transaction_is_not_overtaken_blocked_or_broken(acme, receivers, sender):
     """It commits after a later event was delivered, and after one of its endpoints was deleted."""

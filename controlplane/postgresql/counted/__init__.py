@@ -1,0 +1,1 @@
+"""The same backend, with django-prometheus counting its connections and queries."""
