@@ -114,7 +114,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
 
     @contextmanager
     def _cursor_in_transaction(self) -> Iterator[CursorWrapper]:
-        with self.shared.long_reads, transaction.atomic(self.alias), self.chunked_cursor() as cursor:
+        with self.shared.long_reads, transaction.atomic(self.alias), self.cursor() as cursor:
             yield cursor
 
     def _limit_idling(self) -> None:

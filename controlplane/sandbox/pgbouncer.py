@@ -34,7 +34,7 @@ class PgBouncer(Servers):
     def __init__(self, postgresql: PostgreSQL, log: Path) -> None:
         program, libraries = _find()
         self._server = urlsplit(postgresql.url())
-        self._port = free_port(avoid=[self._server.port])
+        self._port = free_port(avoid={self._server.port})
         self._folder = Path(tempfile.mkdtemp(prefix="gpuplane-pgbouncer-"))
         config = CONFIG.format(server=self._server, host=LOOPBACK, port=self._port)
         write_private(self._folder / "pgbouncer.ini", config)

@@ -214,6 +214,23 @@ def test_long_reads_leave_a_connection_for_other_work(database):
         assert database.ask("SELECT 7") == 7
 
 
+@pytest.mark.parametrize("count", [0, 3])
+def test_a_long_read_gives_the_values_that_a_plain_one_does(database, count):
+    values = """number, NULL::text, '', 'é%%', 2.50, true, md5('a')::uuid, '{"a": [1]}'::jsonb, '\\x00'::bytea,
+        '2026-03-29 01:30:00.12+02'::timestamptz, '2026-03-29'::date, '1 day 2 s'::interval, ARRAY[1, 2]"""
+    sql = f"SELECT {values} FROM generate_series(1, {count}) number"
+    with database.connection.cursor() as cursor:
+        cursor.execute(sql, ())
+        plain = cursor.fetchall()
+
+    spooled = []
+    for row in read_all(database, sql):
+        database.connection.close()
+        spooled.append(row)
+
+    assert (repr(spooled), len(plain)) == (repr(plain), count)
+
+
 @pytest.mark.parametrize("in_transaction", [False, True])
 def test_a_long_read_is_fetched_in_batches_and_takes_flat_memory(database, in_transaction):
     rows, width = 20_000, 1000
