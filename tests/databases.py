@@ -15,7 +15,7 @@ def pytest_generate_tests(metafunc):
 
 def connect_to(server):
     connections.close_all()
-    connection.settings_dict["PORT"] = environ.Env.db_url_config(server.url())["PORT"]
+    connection.settings_dict["PORT"] = server.port
 
 
 @pytest.fixture(scope="session")

@@ -34,9 +34,9 @@ class PgBouncer(Servers):
     def __init__(self, postgresql: PostgreSQL, log: Path) -> None:
         program, libraries = _find()
         self._server = urlsplit(postgresql.url())
-        self._port = free_port(avoid={self._server.port})
+        self.port = free_port(avoid=[postgresql.port])
         self._folder = Path(tempfile.mkdtemp(prefix="gpuplane-pgbouncer-"))
-        config = CONFIG.format(server=self._server, host=LOOPBACK, port=self._port)
+        config = CONFIG.format(server=self._server, host=LOOPBACK, port=self.port)
         write_private(self._folder / "pgbouncer.ini", config)
         write_private(self._folder / "users.txt", f'"{self._server.username}" "{self._server.password}"\n')
         owner = give_away(self._folder, *self._folder.iterdir())
@@ -46,7 +46,7 @@ class PgBouncer(Servers):
             [program, *([f"--user={owner.pw_name}"] if owner else []), "pgbouncer.ini"],
             env={"LD_LIBRARY_PATH": os.pathsep.join(map(str, libraries))} if libraries else {},
             log=log,
-            is_ready=lambda: is_listening(self._port),
+            is_ready=lambda: is_listening(self.port),
             # Since 1.23, SIGTERM waits for every client to leave.
             stop_signal=signal.SIGKILL,
             popen_options={"cwd": self._folder},
@@ -61,7 +61,7 @@ class PgBouncer(Servers):
 
     def url(self, database: str = "postgres") -> str:
         return (
-            f"postgresql://{self._server.username}:{self._server.password}@{LOOPBACK}:{self._port}/{database}"
+            f"postgresql://{self._server.username}:{self._server.password}@{LOOPBACK}:{self.port}/{database}"
         )
 
 

@@ -34,7 +34,7 @@ class PostgreSQL(Servers):
 
     def __init__(self, log: Path) -> None:
         server = programs.find("postgres")
-        self._port = free_port()
+        self.port = free_port()
         self._password = secrets.token_hex(16)
         self._folder = Path(tempfile.mkdtemp(prefix="gpuplane-postgresql-"))
         self._as_owner: dict[str, Any] = {"cwd": self._folder}
@@ -42,7 +42,7 @@ class PostgreSQL(Servers):
             self._as_owner |= {"user": owner.pw_uid, "group": owner.pw_gid, "extra_groups": []}
         options = {
             "listen_addresses": LOOPBACK,
-            "port": self._port,
+            "port": self.port,
             "unix_socket_directories": "",
             "fsync": "off",
         }
@@ -65,7 +65,7 @@ class PostgreSQL(Servers):
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def url(self, database: str = "postgres") -> str:
-        return f"postgresql://gpuplane:{self._password}@{LOOPBACK}:{self._port}/{database}"
+        return f"postgresql://gpuplane:{self._password}@{LOOPBACK}:{self.port}/{database}"
 
     def create_database(self, name: str) -> str:
         """Returns its URL."""
