@@ -6,6 +6,7 @@ from typing import Any
 from celery import Celery
 from django.conf import settings
 
+from controlplane.processes.watched_celery import FeedFromEventLoop, WatchedTask
 from core import redis_clients
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "controlplane.settings")
@@ -41,7 +42,8 @@ def configuration() -> dict[str, Any]:
     }
 
 
-app = Celery("gpuplane")
+app = Celery("gpuplane", task_cls=WatchedTask)
+app.steps["consumer"].add(FeedFromEventLoop)
 app.set_default()
 app.add_defaults(configuration)
 app.autodiscover_tasks()

@@ -12,6 +12,11 @@ x-gpuplane: &gpuplane
   security_opt: ["no-new-privileges:true"]
   tmpfs: [/tmp]
   volumes: ["state:/var/lib/gpuplane"]
+  healthcheck: &healthcheck
+    test: [CMD, python, -m, controlplane.probe]
+    interval: 10s
+    timeout: 10s
+    start_period: 10m
   env_file: [{path: .env, required: false}]
   environment:
     DATABASE_URL: postgresql://gpuplane:${POSTGRES_PASSWORD:?set it to a long random word}@postgresql/gpuplane
@@ -29,6 +34,7 @@ services:
     pull_policy: build
     command: [init]
     restart: "no"
+    healthcheck: {disable: true}
     depends_on:
       postgresql: {condition: service_healthy}
 
@@ -37,9 +43,12 @@ services:
     command: [web]
     deploy: {replicas: 2}
     healthcheck:
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://localhost:8000/readyz', timeout=5)"]
-      interval: 10s
-      start_period: 30s
+      <<: *healthcheck
+      test:
+        - CMD-SHELL
+        - >-
+          python -m controlplane.probe &&
+          python -c "import urllib.request as r; r.urlopen('http://localhost:8000/readyz', timeout=5)"
 
   watch:
     <<: *gpuplane

@@ -11,13 +11,16 @@ from clusters.kube import KubeError
 from clusters.kube.connection import connect
 from clusters.mirror.watcher import ClusterWatcher
 from clusters.models import Cluster
+from core import watchdog
 
 log = logging.getLogger(__name__)
 
 
+@watchdog.watching("following the list of clusters")
 def watch_all(stopping: threading.Event) -> None:
     watchers: dict[UUID, ClusterWatcher] = {}
     while not stopping.is_set():
+        watchdog.feed()
         try:
             _adjust(watchers, {cluster.pk: cluster for cluster in Cluster.objects.exclude(credentials=None)})
         except (DatabaseError, InterfaceError) as error:

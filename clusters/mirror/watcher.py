@@ -21,6 +21,7 @@ from clusters.mirror.pacing import Pace
 from clusters.mirror.rights_watch import RightsWatch
 from clusters.models import Cluster, Feed
 from clusters.objects import Json, facts, names, quantities
+from core import watchdog
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +67,8 @@ class ClusterWatcher(threading.Thread):
         self._rights.start()
         try:
             feeds.completed(self.cluster.pk, list(self._feeds.all()))
-            self._write_until_stopped()
+            with watchdog.watching(f"writing the mirror of {self.cluster}"):
+                self._write_until_stopped()
         except (DatabaseError, InterfaceError, Feed.DoesNotExist) as error:
             log.warning("Can't write the mirror of %s: %s", self.cluster, error)
         finally:
@@ -77,12 +79,13 @@ class ClusterWatcher(threading.Thread):
         last_error = ""
         while not self.stopping.is_set():
             try:
-                found = listing.fetch(self._api, kind)
-                self._reports.put((kind, found))
-                version, is_served, last_error = found.version, found.served, ""
-                del found
-                if is_served:
-                    self._watch_if_allowed(kind, version)
+                with watchdog.watching(f"reading {kind.name} of {self.cluster}"):
+                    found = listing.fetch(self._api, kind, watchdog.feed)
+                    self._reports.put((kind, found))
+                    version, is_served, last_error = found.version, found.served, ""
+                    del found
+                    if is_served:
+                        self._watch_if_allowed(kind, version)
                 if listing.is_dispensable(kind):
                     self.stopping.wait(listing.WITHHELD_FOR.total_seconds())
                     continue
@@ -120,13 +123,16 @@ class ClusterWatcher(threading.Thread):
                     seen = seen or kind.facts(uid=obj["metadata"]["uid"], name="")
                     seen = _deleted(seen, obj["metadata"], since)
                 self._reports.put((kind, store.Change(version, seen)))
+                watchdog.feed()
             self._reports.put((kind, Heard(timezone.now())))
+            watchdog.feed()
             # A server that ends every watch at once must not be asked in a tight loop.
             self.stopping.wait(opened + 0.5 - time.monotonic())
 
     def _write_until_stopped(self) -> None:
         next_heartbeat = 0.0
         while not self.stopping.is_set():
+            watchdog.feed()
             by_kind: dict[Kind, list[Report]] = {}
             for kind, report in self._next_batch():
                 by_kind.setdefault(kind, []).append(report)

@@ -19,20 +19,23 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 from gunicorn import util
 from gunicorn.workers.gthread import TConn, ThreadWorker
 
+from controlplane.processes.heartbeat import start_heartbeat
 from controlplane.processes.spool import IN_MEMORY_BYTES, PIECE_BYTES, Spool
+from core import watchdog
 
 # The deadline while the worker is stopping, or has no room for another connection.
 HURRIED_SECONDS = 2
 
 
 class DeadlineWorker(ThreadWorker):
-    """Its `app` gives `client_seconds` and `max_body_bytes`."""
+    """Its `app` gives `name`, `client_seconds` and `max_body_bytes`."""
 
     def init_process(self) -> None:
         self.application_threads = ThreadPoolExecutor(self.cfg.threads)
         # The connections whose threads wait for the client, and since when.
         self.waiting_since: dict[TConn, float] = {}
         self.this_thread = threading.local()
+        start_heartbeat(f"{self.app.name}-worker")
         super().init_process()
 
     def get_thread_pool(self) -> ThreadPoolExecutor:
@@ -93,6 +96,8 @@ class DeadlineWorker(ThreadWorker):
         running.result()
         self.waiting_since[conn] = time.monotonic()
 
+    # Without its path, since admission's holds a secret.
+    @watchdog.watching("a request")
     def _run(
         self, environ: WSGIEnvironment, start_response: StartResponse, body: IO[bytes], spool: Spool
     ) -> None:
@@ -100,6 +105,7 @@ class DeadlineWorker(ThreadWorker):
         try:
             answer = self.application(environ | {"wsgi.input": body}, start_response)
             for chunk in answer:
+                watchdog.feed()
                 if not spool.write(chunk):
                     break
         finally:

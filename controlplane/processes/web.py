@@ -17,10 +17,23 @@ from django.db import DatabaseError, connection, connections
 from django.urls import get_resolver
 from django.utils.module_loading import import_string
 from gunicorn.app.base import BaseApplication
+from gunicorn.arbiter import Arbiter
 
+from controlplane.processes.heartbeat import Heartbeat
 from controlplane.processes.ports import is_free
 from controlplane.processes.process import StartError, Tether
 from controlplane.processes.supervisor import until_signalled
+
+
+class BeatingArbiter(Arbiter):
+    def __init__(self, app: "Server") -> None:
+        super().__init__(app)
+        self.heartbeat = Heartbeat(f"{app.name}-server")
+
+    def murder_workers(self) -> None:
+        """The main loop calls this at least once a second. It replaces a worker whose own main loop has stopped."""
+        super().murder_workers()
+        self.heartbeat.beat()
 
 
 class Server(BaseApplication):
@@ -54,6 +67,9 @@ class Server(BaseApplication):
 
     def load(self) -> Callable[..., Any]:
         return self.application
+
+    def run(self) -> None:
+        BeatingArbiter(self).run()
 
 
 class Certificate:
@@ -152,8 +168,10 @@ def run_servers() -> None:
             cleanup.callback(child.join)
         for child in children:
             cleanup.callback(child.terminate)
+        heartbeat = Heartbeat("web")
         # Workers inherit a server's sentinel, so a server that was killed is noticed by asking.
         while all(child.is_alive() for child in children):
             wait([child.sentinel for child in children], timeout=1)
+            heartbeat.beat()
         ended = next(child for child in children if not child.is_alive())
         raise StartError(f"The {ended.name} server exited with code {ended.exitcode}.")

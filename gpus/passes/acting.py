@@ -15,6 +15,7 @@ from clusters.kube import Conflicting, Kube, KubeError, NotFound, Unreachable
 from clusters.objects import Json, names, text
 from clusters.objects.facts import Pod
 from clusters.objects.reading import dig
+from core import watchdog
 from gpus.admission.gate import bind, clear_claims, pin, ungate
 from gpus.domain.keys import key_of
 from gpus.domain.ledger_rows import Attachment, Workload
@@ -85,7 +86,9 @@ def act(api: Kube, plan: Plan, outcomes: Outcomes) -> tuple[list[Workload], bool
         attempt(due[0])
     elif due:
         with ThreadPoolExecutor(PARALLEL_WRITES) as pool:
-            list(pool.map(attempt, due))
+            for _ in pool.map(attempt, due):
+                # It is the pool's threads that wait for the cluster, where the watchdog doesn't see it.
+                watchdog.feed()
     has_more |= len(refused) > MOST_RETRIES and any(write.key in done for write in retries)
     return [workload for key, workload in news.items() if key in done], has_more
 

@@ -13,6 +13,7 @@ from uuid import UUID
 
 from django.db import Error as DatabaseFault
 
+from core import watchdog
 from tenants.delivery import attempts, posting
 from tenants.delivery.attempts import Attempt
 from tenants.delivery.posting import Result
@@ -28,7 +29,7 @@ class Dispatcher:
         self._loop = asyncio.new_event_loop()
         # A lookup takes a thread, and asyncio's own few would all be taken by one tenant's slow name server.
         self._loop.set_default_executor(ThreadPoolExecutor(MOST_AT_ONCE, "webhook-lookup"))
-        self._network = threading.Thread(target=self._loop.run_forever, name="webhook-network", daemon=True)
+        self._network = threading.Thread(target=self._run_loop, name="webhook-network", daemon=True)
         self._network.start()
 
     def step(self, patience: float) -> bool:
@@ -52,6 +53,15 @@ class Dispatcher:
                 attempts.finish(attempt, _result_of(future))
             else:
                 attempt.lease.release()
+
+    @watchdog.watching("waiting for webhooks' answers")
+    def _run_loop(self) -> None:
+        def feed() -> None:
+            watchdog.feed()
+            self._loop.call_later(1, feed)
+
+        self._loop.call_soon(feed)
+        self._loop.run_forever()
 
     def _start(self, webhook_id: UUID) -> None:
         try:

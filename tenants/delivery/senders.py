@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from django.db import Error as DatabaseFault
 from django.db import close_old_connections, connection
 
+from core import watchdog
 from tenants import mail
 from tenants.delivery import notices
 from tenants.delivery.dispatcher import Dispatcher
@@ -51,8 +52,9 @@ def _repeat(step: Callable[[], bool], what: str, stopping: threading.Event) -> N
     pause = 0.0
     while not stopping.wait(pause):
         try:
-            close_old_connections()
-            pause = 0.0 if step() else POLL_SECONDS
+            with watchdog.watching(f"sending {what}"):
+                close_old_connections()
+                pause = 0.0 if step() else POLL_SECONDS
         except DatabaseFault as error:
             log.warning("Sending %s waits for the database: %s", what, error)
             pause = AFTER_A_FAULT_SECONDS

@@ -1,6 +1,4 @@
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -8,53 +6,32 @@ import yaml
 from django.core.management import call_command
 from kubernetes.config import incluster_config
 
-import controlplane
 from clusters.enrolment import account
 from clusters.kube import connection
 from clusters.models import Cluster
 from clusters.objects.names import ACCESS_NAMESPACE
 from controlplane import environment
-from controlplane.processes import programs
 from controlplane.processes.roles import ROLES
 from controlplane.sandbox import kubelet, manifests
 from controlplane.sandbox.kubevirt.definitions import definition
+from tests.deploy.chart import CHART, NAMESPACE, REQUIRED, compose_services, helm, role_containers
 from tests.live import wait_for
 
-DEPLOY = Path(controlplane.__file__).parents[1] / "deploy"
-CHART = DEPLOY / "helm" / "gpuplane"
-NAMESPACE = "gpuplane"
-REQUIRED = ["--set=image.repository=registry.example/gpuplane", "--set=existingSecret=gpuplane"]
 EVERYTHING = [*REQUIRED, "--set=ingress.enabled=true,serviceMonitor.enabled=true,url=https://gpu.example.com"]
 EVERYTHING.append("--set=admission.allowedCIDRs={192.0.2.0/28}")
 
 pytestmark = pytest.mark.live
 
 
-@pytest.fixture
-def helm(tmp_path):
-    def helm(*arguments):
-        command = [programs.find("helm"), f"--namespace={NAMESPACE}", *arguments]
-        return subprocess.run(
-            command, env={"HOME": str(tmp_path)}, capture_output=True, text=True, timeout=240
-        )
-
-    return helm
-
-
-def test_the_chart_has_no_default_secret(helm):
+def test_the_chart_has_no_default_secret():
     done = helm("template", "gpuplane", CHART, REQUIRED[0])
     assert done.returncode == 1
     assert "Set existingSecret" in done.stderr
 
 
-def test_the_chart_runs_every_role_with_settings_that_exist(helm):
+def test_the_chart_runs_every_role_with_settings_that_exist():
     limit = '--set-json=settings={"GPUPLANE_MAX_BODY_BYTES": 20971520}'
-    rendered = yaml.safe_load_all(helm("template", "gpuplane", CHART, *REQUIRED, limit).stdout)
-    containers = {
-        each["metadata"]["name"].removeprefix("gpuplane-"): each["spec"]["template"]["spec"]["containers"][0]
-        for each in rendered
-        if each and each["kind"] == "Deployment"
-    }
+    containers = role_containers(limit)
     assert {role: tuple(container["args"]) for role, container in containers.items()} == ROLES
     settings = {each["name"]: each.get("value") for each in containers["web"]["env"]}
     assert settings.keys() - {"POD_IP"} <= environment.KNOWN
@@ -63,7 +40,7 @@ def test_the_chart_runs_every_role_with_settings_that_exist(helm):
     assert settings["GPUPLANE_ADMISSION_URL"] == "https://gpuplane-admission.gpuplane.svc:8443"
 
 
-def test_the_chart_makes_the_namespace_of_tenants_accounts_where_there_is_none(helm):
+def test_the_chart_makes_the_namespace_of_tenants_accounts_where_there_is_none():
     rendered = filter(None, yaml.safe_load_all(helm("template", "gpuplane", CHART, *REQUIRED).stdout))
 
     assert [each["metadata"]["name"] for each in rendered if each["kind"] == "Namespace"] == [
@@ -72,12 +49,12 @@ def test_the_chart_makes_the_namespace_of_tenants_accounts_where_there_is_none(h
 
 
 def test_compose_runs_every_role():
-    services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
+    services = compose_services()
     assert {role: tuple(services[role]["command"]) for role in ROLES} == ROLES
 
 
 @pytest.mark.django_db
-def test_the_chart_installs_in_a_cluster_that_it_can_then_manage(site, helm, monkeypatch, tmp_path):
+def test_the_chart_installs_in_a_cluster_that_it_can_then_manage(site, monkeypatch, tmp_path):
     kube, cluster = site.kube, site.product.cluster
     restricted = {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
     kube.apply(manifests.manifest("v1", "Namespace", NAMESPACE, metadata=restricted))

@@ -3,7 +3,9 @@ from typing import Any
 
 from django.utils.module_loading import import_string
 
+from controlplane.processes.heartbeat import start_heartbeat
 from controlplane.processes.preflight import RoleCommand
+from core import watchdog
 
 
 class Command(RoleCommand):
@@ -11,7 +13,6 @@ class Command(RoleCommand):
 
     def handle(self, **options: Any) -> None:
         os.environ["CELERY_SKIP_CHECKS"] = "1"
-        # Due times are columns in the database, so beat needs no schedule file that a crash could corrupt.
-        import_string("controlplane.celery.app").start(
-            ["--quiet", "beat", "--scheduler=celery.beat:Scheduler", "--loglevel=INFO"]
-        )
+        start_heartbeat("beat")
+        with watchdog.watching("the schedule"):
+            import_string("controlplane.celery.app").start(["--quiet", "beat", "--loglevel=INFO"])

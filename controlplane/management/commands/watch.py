@@ -3,6 +3,7 @@ import threading
 from typing import Any
 
 from clusters.mirror.watch_process import watch_all
+from controlplane.processes.heartbeat import start_heartbeat
 from controlplane.processes.preflight import RoleCommand
 
 
@@ -13,4 +14,5 @@ class Command(RoleCommand):
         stopping = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stopping.set())
+        start_heartbeat("watch")
         watch_all(stopping)

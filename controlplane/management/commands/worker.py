@@ -7,8 +7,9 @@ from django.core.management.base import CommandParser
 from django.db import close_old_connections
 from django.utils.module_loading import import_string
 
+from controlplane.processes.heartbeat import start_heartbeat
 from controlplane.processes.preflight import RoleCommand
-from core import jobs
+from core import jobs, watchdog
 from tenants.delivery import senders
 
 # A queue's tasks share one process: placement keeps each cluster's snapshot in memory, and default its lanes.
@@ -36,7 +37,8 @@ class Command(RoleCommand):
         threads = jobs.lanes.threads = concurrency or THREADS[queue]
         os.environ["CELERY_SKIP_CHECKS"] = "1"
         task_prerun.connect(drop_broken_connections)
-        with senders.running() if queue == "default" else nullcontext():
+        start_heartbeat(f"worker-{queue}")
+        with senders.running() if queue == "default" else nullcontext(), watchdog.watching("taking tasks"):
             self._run_tasks(queue, threads)
 
     def _run_tasks(self, queue: str, threads: int) -> None:

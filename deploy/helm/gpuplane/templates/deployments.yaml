@@ -4,6 +4,7 @@
       "beat" (list "beat")
       "placement" (list "worker" "--queue" "placement")
       "worker" (list "worker" "--queue" "default") }}
+{{- $probe := list "python" "-m" "controlplane.probe" }}
 {{- range $role, $arguments := $roles }}
 {{- $values := get $.Values $role }}
 ---
@@ -38,18 +39,21 @@ spec:
       {{- include "gpuplane.pod" $ | nindent 6 }}
           args: {{ toJson $arguments }}
           resources: {{ toJson $values.resources }}
+          # It fails until the process has started and when it is stuck, but not while a store or a cluster is down.
+          startupProbe:
+            exec: {command: {{ toJson $probe }}}
+            periodSeconds: 3
+            timeoutSeconds: 10
+            failureThreshold: 200
+          livenessProbe:
+            exec: {command: {{ toJson $probe }}}
+            periodSeconds: 10
+            timeoutSeconds: 10
+            failureThreshold: 3
           {{- if eq $role "web" }}
           ports:
             - {name: http, containerPort: 8000}
             - {name: admission, containerPort: 8443}
-          startupProbe:
-            httpGet: {path: /healthz, port: http}
-            periodSeconds: 2
-            failureThreshold: 60
-          livenessProbe:
-            httpGet: {path: /healthz, port: http}
-            timeoutSeconds: 5
-            failureThreshold: 6
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             timeoutSeconds: 5
