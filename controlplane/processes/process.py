@@ -24,6 +24,14 @@ def python_module(module: str, *arguments: str | Path) -> list[str | Path]:
     return [sys.executable, "-P", "-m", module, *arguments]
 
 
+def output_of(*command: str | Path, timeout: float = 300) -> str:
+    """Runs a program to its end. If it fails, the error has the end of what it printed."""
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
+    if done.returncode:
+        raise StartError(f"{Path(command[0]).name} failed:\n{done.stdout[-4000:]}{done.stderr[-4000:]}")
+    return done.stdout
+
+
 class Tether:
     """Signals a process, or with a negative id its group, when this process ends, even by SIGKILL.
 

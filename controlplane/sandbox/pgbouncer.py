@@ -3,14 +3,13 @@
 import os
 import shutil
 import signal
-import subprocess
 import tempfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from controlplane.processes import programs
 from controlplane.processes.ports import LOOPBACK, free_port, is_listening
-from controlplane.processes.process import Process, StartError
+from controlplane.processes.process import Process, StartError, output_of
 from controlplane.processes.secrets import write_private
 from controlplane.sandbox.postgresql import PostgreSQL, give_away
 from controlplane.sandbox.servers import Servers
@@ -90,13 +89,7 @@ def _unpack_package(prefix: Path) -> None:
             "#clear APT::Update::Post-Invoke-Success;\n"
         )
         apt = ["apt-get", f"--config-file={folder}/apt.conf", "--yes"]
-        _run(*apt, "update")
-        _run(*apt, "install", "--download-only", "--reinstall", "--no-install-recommends", "pgbouncer")
+        output_of(*apt, "update")
+        output_of(*apt, "install", "--download-only", "--reinstall", "--no-install-recommends", "pgbouncer")
         for package in folder.glob("archives/*.deb"):
-            _run("dpkg-deb", "--extract", package, prefix)
-
-
-def _run(*command: str | Path) -> None:
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
-    if done.returncode:
-        raise StartError(f"Could not fetch PgBouncer, as {command[0]} failed:\n{done.stderr}")
+            output_of("dpkg-deb", "--extract", package, prefix)

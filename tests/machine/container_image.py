@@ -1,43 +1,22 @@
 """Builds deploy/Dockerfile with buildah and runs it with podman, with no registry and in a storage of their own."""
 
 import ast
-import hashlib
 import json
-import os
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from controlplane.processes import programs
+from controlplane.processes.process import output_of
+from controlplane.sandbox.machine import debian
 from tests.deploy.chart import DEPLOY
 
-# The Debian packages that this needs. catatonit is podman's `--init`.
-PACKAGES = ("mmdebstrap", "buildah", "podman", "runc", "catatonit")
-BASE_RECIPE = ("--variant=apt", "--include=python3,python3-venv,ca-certificates", "bookworm")
 BASE, IMAGE = "localhost/base", "localhost/gpuplane"
 # crun refuses a host that has both versions of cgroups.
 RUNTIME = "--runtime=runc"
 # Both tools' own are above what some hosts allow, even to root.
 LIMITS = ("--ulimit=nofile=1024:1024", "--ulimit=nproc=4096:4096")
 PIP_SETTINGS = ("index-url", "cert", "proxy", "trusted-host", "timeout", "default-timeout", "retries")
-
-
-def output_of(*command, timeout=300):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
-    assert done.returncode == 0, f"{command[0]} failed:\n{done.stdout[-4000:]}{done.stderr[-4000:]}"
-    return done.stdout
-
-
-def base_archive():
-    key = hashlib.sha256(" ".join(BASE_RECIPE).encode()).hexdigest()[:12]
-    archive = programs.cache_folder() / f"image-base-{key}.tar"
-    if not archive.exists():
-        archive.parent.mkdir(parents=True, exist_ok=True)
-        unfinished = archive.with_suffix(f".{os.getpid()}.tar")
-        output_of("mmdebstrap", *BASE_RECIPE, unfinished, timeout=1800)
-        unfinished.rename(archive)
-    return archive
 
 
 def hosts_pip_settings():
@@ -74,7 +53,8 @@ class Engine:
         return output_of(*self.command, *arguments)
 
     def build(self):
-        self.podman("import", "--change=ENV PATH=/usr/sbin:/usr/bin:/sbin:/bin", base_archive(), BASE)
+        root = debian.root_archive("bookworm", ["python3", "python3-venv", "ca-certificates"])
+        self.podman("import", "--change=ENV PATH=/usr/sbin:/usr/bin:/sbin:/bin", root, BASE)
         output_of(
             *("buildah", *self._storage, "build", RUNTIME, *LIMITS, "--network=host", "--pull-never"),
             *(f"--secret=id={name},src={path}" for name, path in pip_secrets(self.folder).items()),

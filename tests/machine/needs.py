@@ -12,7 +12,9 @@ PACKAGES = {
     "mmdebstrap": "mmdebstrap",
     "mkfs.ext4": "e2fsprogs",
     "buildah": "buildah",
-    "crun": "crun",
+    "podman": "podman",
+    "runc": "runc",
+    "catatonit": "catatonit",
 }
 NEEDS = (
     "This run needs root on x86-64 Linux, a Debian mirror, 5 GB of memory and 10 GB of disk, "

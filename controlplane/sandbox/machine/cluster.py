@@ -7,9 +7,8 @@ import yaml
 
 from controlplane.processes import programs
 from controlplane.processes.ports import LOOPBACK
-from controlplane.processes.process import Process
+from controlplane.processes.process import Process, output_of
 from controlplane.sandbox.cluster import CONTROLLERS, ControlPlane
-from controlplane.sandbox.machine import debian
 from controlplane.sandbox.machine.guest import API_SERVER, API_SERVER_ADDRESS
 
 FOR_KUBELETS = (
@@ -41,7 +40,7 @@ class KubeadmControlPlane(ControlPlane):
         kubeadm, version = programs.find("kubeadm"), {"apiVersion": "kubeadm.k8s.io/v1beta4"}
         cluster = {
             "kind": "ClusterConfiguration",
-            "kubernetesVersion": debian.run(kubeadm, "version", "--output=short").strip(),
+            "kubernetesVersion": output_of(kubeadm, "version", "--output=short").strip(),
             "controlPlaneEndpoint": API_SERVER,
             "apiServer": {"certSANs": [LOOPBACK]},
         }
@@ -53,7 +52,7 @@ class KubeadmControlPlane(ControlPlane):
         }
         path = self._private / "kubeadm.yaml"
         path.write_text("\n---\n".join(json.dumps(version | each) for each in (cluster | settings, own_node)))
-        debian.run(kubeadm, "init", "phase", *phase, f"--config={path}", timeout=120)
+        output_of(kubeadm, "init", "phase", *phase, f"--config={path}")
 
     def _program(self, name: str, program: str, flags: dict[str, object]) -> Process:
         authority = self._pki / "ca.crt"

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from controlplane.processes import programs
+from controlplane.processes.process import output_of
 from controlplane.sandbox import manifests
 from controlplane.sandbox.machine import debian
 
@@ -36,7 +37,7 @@ class Disk:
 def build(folder: Path) -> Disk:
     root, disk = folder / "root", Disk(folder / "root.ext4", folder / "vmlinuz", folder / "initrd.img")
     root.mkdir(parents=True)
-    debian.run("tar", "--extract", "--file", debian.root_archive(RELEASE, PACKAGES), "--directory", root)
+    output_of("tar", "--extract", "--file", debian.root_archive(RELEASE, PACKAGES), "--directory", root)
     shutil.copytree(OWN_FILES, root, dirs_exist_ok=True)
     for program in ("kubeadm", "kubelet"):
         shutil.copy(programs.find(program), root / "usr/bin")
@@ -45,10 +46,10 @@ def build(folder: Path) -> Disk:
     (root / "opt/cni").mkdir()
     (root / "usr/lib/cni").rename(root / "opt/cni/bin")
     (root / "opt/workload.tar").write_bytes(_container_image((root / "usr/bin/busybox").read_bytes()))
-    debian.run("chroot", root, "systemctl", "enable", *UNITS)
+    output_of("chroot", root, "systemctl", "enable", *UNITS)
     for part in (disk.kernel, disk.initrd):
         shutil.copy(root / part.name, part)
-    debian.run("mkfs.ext4", "-q", "-d", root, disk.image, "8G")
+    output_of("mkfs.ext4", "-q", "-d", root, disk.image, "8G")
     shutil.rmtree(root)
     return disk
 
