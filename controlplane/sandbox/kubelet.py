@@ -150,16 +150,21 @@ class Kubelet:
         notes = self.annotations_of(node) if pod_faults.devices_of(pod) else {}
         notes = notes | pod["metadata"].get("annotations", {})
         if REJECT in notes:
-            self.write(pod, pod_faults.rejected(notes[REJECT] or "no healthy devices present"))
+            self.reject(pod, notes[REJECT] or "no healthy devices present")
         elif COUNT_DEVICES in notes:
             with self.counting:
                 neighbours = self.kube.list("Pod", fields=f"spec.nodeName={node}")
                 if cause := pod_faults.shortage(pod, self.kube.get("Node", node), neighbours):
-                    self.write(pod, pod_faults.rejected(cause))
+                    self.reject(pod, cause)
                 else:
                     self.start(pod)
         else:
             self.start(pod)
+
+    def reject(self, pod: Json, cause: str) -> None:
+        """In two writes, as a real one may: it holds the phase back until it knows that no container runs."""
+        self.write(pod, {"startTime": timestamp(), "conditions": None})
+        self.kube.patch(pod, {"status": pod_faults.rejected(cause)}, "status")
 
     def annotations_of(self, node_name: str) -> Json:
         if node_name not in self.node_annotations and (node := self.kube.get("Node", node_name)):

@@ -55,7 +55,6 @@ def rejected(cause: str) -> Json:
         "phase": "Failed",
         "reason": "UnexpectedAdmissionError",
         "message": f"Pod was rejected: Allocate failed due to {cause}, which is unexpected",
-        "startTime": timestamp(),
     }
 
 

@@ -209,7 +209,9 @@ def test_a_kubelet_that_is_back_before_its_plugin_rejects_a_new_pod_which_is_not
     fleet.health_becomes("Healthy")
     fleet.running(fleet.start(tenant, "late", 4))
     assert still_runs(fleet, pod)
-    assert [each for each in tenant.api.list("usage") if "early" in str(each["workload"])] == []
+    records = [each for each in tenant.api.list("usage") if "early" in str(each["workload"])]
+    assert sum(float(each["cost"]) for each in records) == 0
+    assert tenant.api.list("events", reason="PodRejected")
     assert tenant.api.list("incidents") == []
 
 

@@ -33,7 +33,8 @@ def _of_live(status: Json) -> Json:
     containers = [*(status.get("initContainerStatuses") or []), *main]
     trouble = next(filter(None, map(_trouble_of, containers)), None)
     return {
-        "admitted": bool(is_running or containers or status.get("startTime")),
+        # Not by its startTime, which a kubelet may write some seconds before it says that it rejects the pod.
+        "admitted": bool(is_running or containers),
         "running": is_running and (not trouble or any("running" in (c.get("state") or {}) for c in main)),
         "trouble": trouble,
     }

@@ -24,9 +24,14 @@ def report(world, pod, **status):
     return world.see(pod)
 
 
-def reject(world, pod, reason="UnexpectedAdmissionError"):
-    """The kubelet replaces the whole status, its conditions too."""
+def begin_to_reject(world, pod):
+    """The kubelet replaces the whole status, its conditions too, but holds the phase and the reason back."""
     pod["status"] = {"startTime": world.clock.stamp}
+    report(world, pod, phase="Pending")
+
+
+def reject(world, pod, reason="UnexpectedAdmissionError"):
+    begin_to_reject(world, pod)
     return report(world, pod, phase="Failed", reason=reason, message="Pod was rejected: Allocate failed.")
 
 

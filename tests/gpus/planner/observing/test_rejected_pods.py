@@ -6,7 +6,7 @@ import pytest
 
 from gpus.models import Avoidance, UsageRecord
 from tenants.models import Event
-from tests.gpus.planner.kubelet import bound, reject, report
+from tests.gpus.planner.kubelet import begin_to_reject, bound, reject, report
 from tests.world import owned, pod, vmi
 
 pytestmark = pytest.mark.both_sources
@@ -154,6 +154,20 @@ def test_the_hoster_is_told_the_node_and_the_tenant_only_the_reason(world, gpu):
     event = Event.objects.get(reason="PodRejected")
     assert "UnexpectedAdmissionError" in event.message and "n1" not in event.message
     assert event.detail.startswith("On n1: Pod was rejected: Allocate failed.")
+
+
+def test_a_rejection_that_is_told_in_two_steps_is_still_one_and_has_no_record(world, gpu):
+    job = create(world, {gpu: 1})
+    world.run_pass()
+    world.see(bound(world, job))
+    world.run_pass()
+    world.wait(1)
+    begin_to_reject(world, job)
+    world.run_pass()
+    reject(world, job)
+    world.run_pass()
+
+    assert (UsageRecord.objects.count(), Event.objects.filter(reason="PodRejected").count()) == (0, 1)
 
 
 def test_a_rejection_that_comes_late_takes_the_record_back(world, gpu):
