@@ -16,7 +16,7 @@ from controlplane.sandbox.kube import STRATEGIC_PATCH, Json, Kube
 
 # While present, a deleted pod stays Terminating.
 LINGER = "sandbox.gpuplane.io/linger"
-# A deleted pod stays Terminating until its grace is over.
+# A deleted pod stays Terminating until its grace is over. A second deletion can't shorten that.
 IGNORE_SIGTERM = "sandbox.gpuplane.io/ignore-sigterm"
 # While present, a bound pod stays Pending.
 STALL = "sandbox.gpuplane.io/stall"
@@ -106,6 +106,7 @@ class Kubelet:
         # Only pods with something to do are kept, so a large and quiet cluster costs nothing.
         self.noticed: dict[tuple[str, str], Json] = {}
         self.node_annotations: dict[str, Json] = {}
+        self.grace_ends: dict[str, str] = {}
         # Two pods must not both be given a node's last device.
         self.counting = threading.Lock()
 
@@ -128,7 +129,7 @@ class Kubelet:
             return
         notes = pod["metadata"].get("annotations", {})
         if is_ending(pod) and LINGER not in notes:
-            if IGNORE_SIGTERM in notes and (remaining := grace_left(pod)) > 0:
+            if IGNORE_SIGTERM in notes and (remaining := self.grace_left(pod)) > 0:
                 self.controller.look_again((namespace, name), remaining)
             else:
                 self.remove(pod)
@@ -140,6 +141,11 @@ class Kubelet:
                 self.controller.look_again((namespace, name), remaining)
             else:
                 self.write(pod, ending)
+
+    def grace_left(self, pod: Json) -> float:
+        """Like a real kubelet, it keeps to the grace that it first saw."""
+        ends_at = self.grace_ends.setdefault(pod["metadata"]["uid"], pod["metadata"]["deletionTimestamp"])
+        return (datetime.fromisoformat(ends_at) - datetime.now(UTC)).total_seconds()
 
     def admit(self, pod: Json) -> None:
         """Like a real kubelet, it judges a pod only when it first sees it."""
@@ -193,6 +199,7 @@ class Kubelet:
         elif not is_final(pod):
             self.report(pod, code_when_stopped(pod))
         self.kube.delete(pod, gracePeriodSeconds=0, preconditions={"uid": pod["metadata"]["uid"]})
+        self.grace_ends.pop(pod["metadata"]["uid"], None)
 
 
 def endings_of(pod: Json) -> Iterator[tuple[int, Json]]:
@@ -206,10 +213,6 @@ def endings_of(pod: Json) -> Iterator[tuple[int, Json]]:
 
 def code_when_stopped(pod: Json) -> int:
     return ENDED_BY_SIGKILL if IGNORE_SIGTERM in pod["metadata"].get("annotations", {}) else ENDED_BY_SIGTERM
-
-
-def grace_left(pod: Json) -> float:
-    return (datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]) - datetime.now(UTC)).total_seconds()
 
 
 def seconds_running(pod: Json) -> float:

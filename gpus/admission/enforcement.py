@@ -14,7 +14,7 @@ from clusters import webhook_keys
 from clusters.enrolment import certificates
 from clusters.models import Cluster
 from clusters.objects import Json, names
-from gpus.admission import aks, claim_policy
+from gpus.admission import aks, claim_policy, deletion_policy
 from gpus.domain.dra.catalogue import Guarded
 from gpus.domain.dra_source import is_from_dra
 from gpus.domain.offers import Offers
@@ -28,6 +28,7 @@ SHORT_TIMEOUT_SECONDS = 5
 STRAYS_PER_CHECK = 200
 MOST_STRAYS = 4000
 _BINDINGS = ("pods/binding", "bindings")
+_IS_A_BINDING = "request.kind.kind == 'Binding'"
 # Schedulers sign in under many names. They may bind in every namespace, which no tenant may.
 _IS_A_SCHEDULER = (
     "authorizer.group('').resource('pods').subresource('binding').check('create').allowed()"
@@ -150,13 +151,7 @@ def manifests(
         configuration("Validating", NAME, *validating),
         *_policy("gpuplane-gate", guarded, *_gate_checks(gpu_pod, gate("object"), is_us, strays)),
         *_policy("gpuplane-attachment", guarded, *edits),
-        *_policy(
-            "gpuplane-binding",
-            tenants,
-            [rule(["CREATE"], "", *_BINDINGS)],
-            [(_ONLY_SCHEDULERS, _IS_A_SCHEDULER)],
-            unless=f"request.userInfo.username in {json.dumps([*cluster.schedulers, cluster.username])}",
-        ),
+        *_policy("gpuplane-binding", tenants, *_node_checks(cluster)),
     ]
 
 
@@ -244,7 +239,7 @@ def _gate_checks(
     )
     if not strays:
         return creates, [(must_wait, f"!({gpu_pod})")], is_gated
-    is_binding, pod = "request.kind.kind == 'Binding'", "request.namespace + '/' + object.metadata.name"
+    is_binding, pod = _IS_A_BINDING, "request.namespace + '/' + object.metadata.name"
     barred = "This GPU pod was made before gpuplane's gate, so gpuplane binds it once it has its GPUs."
     starts = range(0, min(len(strays), MOST_STRAYS), STRAYS_PER_CHECK)
     parts = (json.dumps(strays[start : start + STRAYS_PER_CHECK]) for start in starts)
@@ -253,6 +248,19 @@ def _gate_checks(
         [*creates, rule(["CREATE"], "", *_BINDINGS)],
         [(must_wait, f"{is_binding} || !({gpu_pod})"), *checks],
         f"({is_binding} ? {is_us} : {is_gated})",
+    )
+
+
+def _node_checks(cluster: Cluster) -> tuple[list[Json], list[Check], str]:
+    """Of how a tenant's pod comes onto a node, and how it leaves."""
+    is_trusted = f"request.userInfo.username in {json.dumps([*cluster.schedulers, cluster.username])}"
+    return (
+        [rule(["CREATE"], "", *_BINDINGS, "pods/eviction"), rule(["DELETE"], "", "pods")],
+        [
+            (_ONLY_SCHEDULERS, f"!({_IS_A_BINDING}) || ({_IS_A_SCHEDULER})"),
+            *((message, f"{_IS_A_BINDING} || {cel}") for message, cel in deletion_policy.CHECKS),
+        ],
+        f"{is_trusted} || (!({_IS_A_BINDING}) && {deletion_policy.IS_USUAL})",
     )
 
 

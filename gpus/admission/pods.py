@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterable
 from uuid import UUID
 
+from django.conf import settings
 from django.db.models import Q
 
 from clusters import namespaces
 from clusters.objects import Json, names
 from clusters.objects.facts import Pod
+from clusters.objects.facts.workloads import USUAL_GRACE_SECONDS
 from gpus.admission import resource_claims, spread, starts
 from gpus.admission.review import Review
 from gpus.allocation import grants
@@ -40,6 +42,16 @@ def admit(review: Review) -> None:
         _add_requests(review, grant)
     review.stamp(starts.admit(review, pod, grant))
     _gate(review, pod, grant.tolerations)
+    if asks.is_spot(pod):
+        _cap_grace(review, pod)
+
+
+def _cap_grace(review: Review, pod: Pod) -> None:
+    """A kubelet never shortens a stop that it has begun, so a pod that was stopping would outlast its notice."""
+    longest = max(settings.GPUPLANE_SPOT_NOTICE_SECONDS, USUAL_GRACE_SECONDS)
+    if pod.grace_seconds > longest:
+        review.put("spec", "terminationGracePeriodSeconds", value=longest)
+        review.warnings.append(f"Spot work has a grace of at most {longest} s, so its own was cut to that.")
 
 
 def _add_requests(review: Review, grant: Grant) -> None:

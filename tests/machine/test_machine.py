@@ -7,11 +7,12 @@ import pytest
 
 from controlplane.sandbox import manifests
 from controlplane.sandbox.installation import Installation
+from controlplane.sandbox.kube import KubeError
 from controlplane.sandbox.machine import disk
 from controlplane.sandbox.machine.cloud import GuestCloud
 from controlplane.sandbox.machine.cluster import KubeadmControlPlane
 from tests import kubelet_cases
-from tests.gpus.live import device_becomes, held, next_pass, order, units, using, waits
+from tests.gpus.live import as_editor, device_becomes, held, next_pass, order, units, using, waits
 from tests.kubelet_cases import DEAF, container, has_ended, sidecar
 from tests.live import phase_of, wait_for
 from tests.machine.fleet import BOOT_SECONDS, CARDS, GRACE, NOTICE, PATIENCE, SETTINGS, Fleet
@@ -155,6 +156,25 @@ def test_a_spot_pod_that_ignores_sigterm_is_killed_when_its_notice_ends(fleet):
     # The cluster's times are whole seconds, from two clocks. After 30 more it would be overdue.
     assert due - 2 * SECOND <= killed < due + 30 * SECOND
     assert killed <= moment(owner["status"]["startTime"])
+
+
+def test_a_stop_that_has_begun_cant_be_shortened_so_its_pod_must_stay_and_pay(fleet):
+    tenant = fleet.customer()
+    deaf = [container(script=DEAF, gpus=units(fleet.gpu, 8))]
+    pod = fleet.running(fleet.start(tenant, "deaf", containers=deaf, terminationGracePeriodSeconds=60))
+    kube = as_editor(fleet, tenant)
+    kube.delete(pod)
+    ends_at = moment(kube.refresh(pod)["metadata"]["deletionTimestamp"])
+    wait_for(lambda: fleet.kube.list("Event", tenant.namespace, fields="reason=Killing"))
+
+    kube.delete(pod, gracePeriodSeconds=1)
+    with pytest.raises(KubeError, match="can't be deleted by force"):
+        kube.delete(pod, gracePeriodSeconds=0)
+
+    [record] = wait_for(
+        lambda: [each for each in tenant.api.list("usage") if each["ended_at"]], timeout=PATIENCE
+    )
+    assert (fleet.cards_by_pod(), moment(record["ended_at"]) >= ends_at - 2 * SECOND) == ({}, True)
 
 
 def test_a_sidecar_that_outlives_its_pods_work_is_billed_to_its_own_end(fleet):

@@ -1,5 +1,7 @@
 """What the tests against the real processes and a real control plane share."""
 
+from contextlib import suppress
+
 from clusters.objects import names
 from controlplane.sandbox import manifests
 from controlplane.sandbox.kube import KubeError
@@ -82,6 +84,23 @@ def guarded(site, tenant, gpu_class):
         lambda: is_refused(f"{pods}/probe/binding", binding, "Only the cluster's scheduler"),
         "the policy to know the namespace",
     )
+
+
+def as_editor(site, tenant):
+    """The cluster as someone sees it who has the role `edit` in the tenant's namespace, and no other."""
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "edit"}
+    fields = {"roleRef": role, "subjects": [{"kind": "User", "name": tenant.name}]}
+    site.kube.create(
+        manifests.manifest(f"{role['apiGroup']}/v1", "RoleBinding", "edit", tenant.namespace, **fields)
+    )
+    kube = site.kube.as_user(tenant.name)
+
+    def may_list():
+        with suppress(KubeError):
+            return kube.listing("Pod", tenant.namespace)
+
+    wait_for(may_list, "the role to take effect")
+    return kube
 
 
 def next_pass(site):

@@ -28,6 +28,22 @@ def test_spot_runs_on_free_gpus_and_they_stay_on_sale(world, market):
     assert world.workload("cheap").spot
 
 
+@pytest.mark.parametrize(
+    ("notice", "asked", "given"), [(30, 600, 30), (120, 600, 120), (5, 600, 30), (30, 10, 10)]
+)
+def test_the_grace_of_a_spot_pod_is_capped_and_that_of_no_other(
+    world, market, settings, notice, asked, given
+):
+    settings.GPUPLANE_SPOT_NOTICE_SECONDS = notice
+
+    pods = [
+        start(name, 1, terminationGracePeriodSeconds=asked)
+        for name, start in (("a", market.spot), ("b", market.own))
+    ]
+
+    assert [each["spec"]["terminationGracePeriodSeconds"] for each in pods] == [given, asked]
+
+
 def test_a_hold_is_borrowed_only_while_it_is_lent(world, market):
     hold = world.hold(market.gpu, 6)
     waiting = market.spot("cheap", 4)
