@@ -30,7 +30,8 @@ def configuration() -> dict[str, Any]:
         "worker_enable_remote_control": False,
         # Otherwise Celery reconnects to the database for every task, which costs more than a pass.
         "CELERY_DB_REUSE_MAX": 10_000,
-        "beat_scheduler": "celery.beat:Scheduler",
+        # Due times are columns in the database, so beat needs no schedule file that a crash could corrupt.
+        "beat_scheduler": "controlplane.processes.watched_celery:WatchedScheduler",
         "beat_schedule": {
             **every(2, "gpuplane.passes"),
             **every(2, "gpuplane.pools"),

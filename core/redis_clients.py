@@ -1,13 +1,15 @@
 """Every client of Redis gets its address here, so that all of them verify the same things."""
 
+import inspect
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-# The spellings that redis-py takes for "no". kombu takes only the first.
-_NO = ("false", "f", "no", "n", "0")
+# kombu takes only "false" for no.
+_NO = ("false", "f", "no", "n", "0", "off")
+_TLS_OPTIONS = [name for name in inspect.signature(redis.SSLConnection).parameters if name.startswith("ssl_")]
 
 
 def verifying(url: str) -> str:
@@ -21,6 +23,8 @@ def verifying(url: str) -> str:
         if any(name.startswith("ssl_") for name in options):
             raise ValueError("it has TLS options, so it must start with rediss://")
         return url
+    if unknown := [name for name in options if name.startswith("ssl_") and name not in _TLS_OPTIONS]:
+        raise ValueError(f"{unknown[0]} is no TLS option. Those are {', '.join(_TLS_OPTIONS)}")
     certificate = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
     if certificate not in ("required", "optional", "none"):
         raise ValueError("ssl_cert_reqs must be required, or none to check no certificate")

@@ -15,7 +15,7 @@ from types import FrameType
 # A thread inside one of these waits for the database, Redis, a cluster, a cloud or a mail server. No restart would
 # end that wait, however long it is. kombu's two are where Celery sleeps between its tries to reach Redis.
 CLIENTS = (
-    *("django.db.backends", "controlplane.postgresql", "psycopg"),
+    *("django.db.backends", "psycopg"),
     *("redis", "kombu.connection", "kombu.resource"),
     *("urllib3", "httpcore", "smtplib"),
 )

@@ -18,7 +18,7 @@ from django.db import transaction
 from django.db.backends.postgresql import base
 from django.db.backends.utils import CursorWrapper
 
-from controlplane.postgresql.pool import Pool
+from controlplane.postgresql.pool import Pool, Use
 from controlplane.postgresql.spooled_cursor import SpooledCursor
 
 IDLE_TIMEOUT = "idle_in_transaction_session_timeout"
@@ -44,6 +44,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
         super().__init__(*args, **options)
         self.open_cursors: WeakSet[CursorWrapper] = WeakSet()
         self._is_connecting = False
+        self._use = Use.STATEMENT
         self._thread = threading.get_ident()
 
     @property
@@ -60,7 +61,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
             self._is_connecting = False
 
     def get_new_connection(self, conn_params: dict[str, Any]) -> psycopg.Connection:
-        return self.shared.borrow(partial(super().get_new_connection, conn_params))
+        return self.shared.borrow(partial(super().get_new_connection, conn_params), self._use)
 
     def give_back_if_unused(self) -> None:
         is_in_use = self._is_connecting or self.open_cursors or not self.autocommit
@@ -88,7 +89,10 @@ class DatabaseWrapper(base.DatabaseWrapper):
 
     def set_autocommit(self, autocommit: bool, *args: Any, **options: Any) -> None:
         """`atomic` turns it off to begin a transaction, and on again once that has ended."""
-        with self._closing_on_failure():
+        with (
+            self._closing_on_failure(),
+            self._borrowing_for(Use.STATEMENT if autocommit else Use.TRANSACTION),
+        ):
             super().set_autocommit(autocommit, *args, **options)
             if not autocommit:
                 self._limit_idling()
@@ -114,8 +118,16 @@ class DatabaseWrapper(base.DatabaseWrapper):
 
     @contextmanager
     def _cursor_in_transaction(self) -> Iterator[CursorWrapper]:
-        with self.shared.long_reads, transaction.atomic(self.alias), self.cursor() as cursor:
+        with self._borrowing_for(Use.LONG_READ), transaction.atomic(self.alias), self.cursor() as cursor:
             yield cursor
+
+    @contextmanager
+    def _borrowing_for(self, use: Use) -> Iterator[None]:
+        outer, self._use = self._use, max(use, self._use)
+        try:
+            yield
+        finally:
+            self._use = outer
 
     def _limit_idling(self) -> None:
         """A frozen process must not keep its row locks for longer than its lease."""

@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import IntEnum
 
 import psycopg
 from psycopg.pq import TransactionStatus
@@ -18,10 +19,24 @@ from psycopg.pq import TransactionStatus
 TRUSTED_SECONDS = 1
 
 
+class Use(IntEnum):
+    """How many connections it leaves to the uses above it, so that those go on while it waits for a lock."""
+
+    STATEMENT = 0
+    TRANSACTION = 1
+    LONG_READ = 2
+
+
+@dataclass(eq=False)
+class _Turn:
+    use: Use
+
+
 @dataclass
-class _Times:
+class _Loan:
     opened: float
     used: float
+    turn: _Turn
 
 
 class Pool:
@@ -30,79 +45,87 @@ class Pool:
     def __init__(self, size: int, *, life_seconds: float, wait_seconds: float) -> None:
         self._size, self._life_seconds, self._wait_seconds = size, life_seconds, wait_seconds
         self._changed = threading.Condition()
-        self._waiting: deque[object] = deque()
-        self._lent = 0
+        self._waiting: deque[_Turn] = deque()
+        self._served: set[_Turn] = set()
         self._idle: list[psycopg.Connection] = []
-        self._times: dict[psycopg.Connection, _Times] = {}
-        # Reports and exports leave a connection for everything else, such as the readiness probe.
-        self.long_reads = threading.BoundedSemaphore(size - 1)
+        self._last_loans: dict[psycopg.Connection, _Loan] = {}
 
-    def borrow(self, connect: Callable[[], psycopg.Connection]) -> psycopg.Connection:
-        idle = self._wait_for_turn()
+    def borrow(self, connect: Callable[[], psycopg.Connection], use: Use) -> psycopg.Connection:
+        idle = self._wait_for(turn := _Turn(use))
         try:
             if idle and self._is_sound(idle):
+                self._last_loans[idle].turn = turn
                 return idle
             self._close(idle)
             new = connect()
         except BaseException:
-            self.discard(idle)
+            self._close(idle)
+            self._end(turn)
             raise
-        self._times[new] = _Times(opened=time.monotonic(), used=time.monotonic())
+        self._last_loans[new] = _Loan(opened=time.monotonic(), used=time.monotonic(), turn=turn)
         return new
 
     def give_back(self, connection: psycopg.Connection) -> None:
         if connection.pgconn.transaction_status != TransactionStatus.IDLE:
             self.discard(connection)
             return
-        self._times[connection].used = time.monotonic()
+        loan = self._last_loans[connection]
+        loan.used = time.monotonic()
         with self._changed:
             self._idle.append(connection)
-            self._end_turn()
+            self._end(loan.turn)
 
-    def discard(self, connection: psycopg.Connection | None) -> None:
+    def discard(self, connection: psycopg.Connection) -> None:
+        loan = self._last_loans.get(connection)
         self._close(connection)
-        with self._changed:
-            self._end_turn()
+        if loan:
+            self._end(loan.turn)
 
     def close_idle(self) -> None:
         with self._changed:
             while self._idle:
                 self._close(self._idle.pop())
 
-    def _wait_for_turn(self) -> psycopg.Connection | None:
+    def _wait_for(self, turn: _Turn) -> psycopg.Connection | None:
         """Returns an idle connection, or None if the caller may open one."""
-        ticket = object()
         with self._changed:
-            self._waiting.append(ticket)
+            self._waiting.append(turn)
             try:
-                has_turn = self._changed.wait_for(
-                    lambda: self._waiting[0] is ticket and self._lent < self._size, self._wait_seconds
+                has_come = self._changed.wait_for(
+                    lambda: next(filter(self._has_room, self._waiting), None) is turn, self._wait_seconds
                 )
             finally:
-                self._waiting.remove(ticket)
+                self._waiting.remove(turn)
                 self._changed.notify_all()
-            if not has_turn:
+            if not has_come:
                 raise psycopg.errors.TooManyConnections(
                     f"None of this process's {self._size} connections came free in {self._wait_seconds} s. "
                     "Look for slow queries, or raise GPUPLANE_DATABASE_CONNECTIONS."
                 )
-            self._lent += 1
+            self._served.add(turn)
             return self._idle.pop() if self._idle else None
 
-    def _end_turn(self) -> None:
-        self._lent -= 1
-        self._changed.notify_all()
+    def _has_room(self, turn: _Turn) -> bool:
+        return all(
+            sum(other.use >= left for other in self._served) < max(1, self._size - left)
+            for left in range(turn.use + 1)
+        )
+
+    def _end(self, turn: _Turn) -> None:
+        with self._changed:
+            self._served.discard(turn)
+            self._changed.notify_all()
 
     def _is_sound(self, connection: psycopg.Connection) -> bool:
-        now, times = time.monotonic(), self._times[connection]
-        if now - times.opened >= self._life_seconds or _has_hung_up(connection):
+        now, loan = time.monotonic(), self._last_loans[connection]
+        if now - loan.opened >= self._life_seconds or _has_hung_up(connection):
             return False
-        return now - times.used < TRUSTED_SECONDS or _answers(connection)
+        return now - loan.used < TRUSTED_SECONDS or _answers(connection)
 
     def _close(self, connection: psycopg.Connection | None) -> None:
         if connection:
             connection.close()
-            self._times.pop(connection, None)
+            self._last_loans.pop(connection, None)
 
 
 def _has_hung_up(connection: psycopg.Connection) -> bool:

@@ -131,6 +131,7 @@ def test_no_client_takes_a_bad_certificate_and_the_cause_is_named(
     ("url", "words"),
     [
         (f"rediss://:{PASSWORD}@localhost?ssl_cert_reqs=off", "ssl_cert_reqs must be required"),
+        (f"rediss://:{PASSWORD}@localhost?ssl_ca_cert=ca.crt", "ssl_ca_cert is no TLS option.*ssl_ca_certs"),
         (f"redis://:{PASSWORD}@localhost?ssl_ca_certs=ca.crt", "must start with rediss://"),
     ],
 )

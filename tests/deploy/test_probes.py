@@ -12,13 +12,16 @@ from pathlib import Path
 import httpx
 import pytest
 import redis
+from kombu.utils.imports import symbol_by_name
 
+from controlplane.celery import app
 from controlplane.processes import heartbeat_files
 from controlplane.processes.process import python_module, start_all
 from controlplane.processes.roles import ROLES
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import ControlPlane
 from controlplane.sandbox.installation import Installation
+from core import watchdog
 from tests.deploy.chart import DEPLOY, compose_services, role_containers
 from tests.live import wait_for
 
@@ -115,6 +118,18 @@ def test_the_image_keeps_heartbeats_where_the_chart_and_compose_can_write(contai
         assert any(map(Path(folder).is_relative_to, services[role]["tmpfs"]))
         probe = " ".join(container["livenessProbe"]["exec"]["command"])
         assert probe in " ".join(services[role]["healthcheck"]["test"])
+
+
+def test_beat_makes_progress_at_each_turn_of_its_schedule():
+    """A beat that doesn't would mostly pass the tests below, by being seen inside Redis now and then."""
+    scheduler = symbol_by_name(app.conf.beat_scheduler)(app, lazy=True)
+
+    with watchdog.watching("the schedule"):
+        began = time.monotonic()
+        scheduler.tick()
+        [seen] = (each for each in watchdog.look() if each.what == "the schedule")
+
+    assert seen.progressed_at >= began
 
 
 def test_a_probe_loads_no_django_and_no_client_of_a_store(pods):

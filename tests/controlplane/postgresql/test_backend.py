@@ -210,7 +210,19 @@ def test_long_reads_leave_a_connection_for_other_work(database):
         return list(read_all(database, "SELECT pg_advisory_xact_lock_shared(1)"))
 
     with database.blocked(2 * SIZE, export):
+        database.wait_until_blocked(SIZE - 2)
+        with database.atomic():
+            assert database.ask("SELECT 7") == 7
+
+
+def test_transactions_that_wait_for_a_lock_leave_a_connection_for_reads(database):
+    def write(database):
+        with database.atomic():
+            database.ask("SELECT pg_advisory_xact_lock_shared(1)")
+
+    with database.blocked(2 * SIZE, write):
         database.wait_until_blocked(SIZE - 1)
+        wait_for(lambda: len(database.connection.shared._waiting) == SIZE + 1)
         assert database.ask("SELECT 7") == 7
 
 
