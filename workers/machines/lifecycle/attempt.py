@@ -31,6 +31,10 @@ class Failed(Exception):
     """The machine goes to Error."""
 
 
+class Obstructed(Exception):
+    """The cluster couldn't use the machine. It is given up, and that is no failure of its pool."""
+
+
 class Vanished(Exception):
     """The machine's instance has ended, and not because we asked."""
 

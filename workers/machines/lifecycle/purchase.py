@@ -12,7 +12,7 @@ from workers.clouds.accounts import LISTING_AGE
 from workers.machines import nodes
 from workers.machines.bootstrap import cloudinit, discovery, join_tokens, prerequisites, ssh_keys
 from workers.machines.bootstrap.cloudinit import Join
-from workers.machines.lifecycle.attempt import Attempt, Failed, Vanished, Waiting
+from workers.machines.lifecycle.attempt import Attempt, Failed, Obstructed, Vanished, Waiting
 from workers.providers import errors
 from workers.providers.interface import Instance, Launch
 
@@ -23,6 +23,7 @@ ENDED = ("ending", "gone")
 def create_key(attempt: Attempt) -> str:
     machine = attempt.machine
     _wait_unless_enforced(attempt)
+    _give_up_if_obstructed(attempt)
     if not machine.public_key:
         private_key, public_key = ssh_keys.new_key_pair()
         attempt.intend(private_key=Sealed.of(private_key), public_key=public_key)
@@ -39,6 +40,7 @@ def create_volumes(attempt: Attempt) -> str:
     if not wanted or attempt.provider.launch_makes_volumes:
         return "They come with the instance." if wanted else "It has none."
     if (index := len(machine.volume_ids)) < len(wanted):
+        _give_up_if_obstructed(attempt)
         with attempt.creating():
             volume_id = attempt.provider.ensure_volume(
                 attempt.region, machine.name, index, wanted[index].size_gib
@@ -63,6 +65,7 @@ def launch(attempt: Attempt) -> str:
             raise Failed(f"{machine.launches} launches got no answer, and made no instance.")
         else:
             _wait_unless_enforced(attempt)
+            _give_up_if_obstructed(attempt)
             request = _prepare_launch(attempt)
             with attempt.creating(launches=machine.launches + 1):
                 instance = attempt.provider.launch(request)
@@ -143,9 +146,6 @@ def issue_token(attempt: Attempt, lasting: timedelta) -> Join:
 
 def _prepare_launch(attempt: Attempt) -> Launch:
     machine, pool, blueprint = attempt.machine, attempt.pool, attempt.blueprint
-    # The pool's last look at the cluster may be minutes old.
-    if obstacle := prerequisites.obstacle(pool, blueprint):
-        raise Failed(obstacle)
     join = issue_token(attempt, timedelta(seconds=pool.launch_timeout_seconds + pool.join_timeout_seconds))
     if machine.launch_request and machine.unanswered:
         return msgspec.json.decode(machine.launch_request.open(), type=Launch)
@@ -189,3 +189,10 @@ def _keep_one(attempt: Attempt, instances: list[Instance]) -> Instance:
 def _wait_unless_enforced(attempt: Attempt) -> None:
     if not attempt.cluster.is_enforced:
         raise Waiting(NOT_ENFORCED.message, timedelta(seconds=30))
+
+
+def _give_up_if_obstructed(attempt: Attempt) -> None:
+    """Comes before each purchase, since the pool's last look at the cluster may be minutes old."""
+    if obstacle := prerequisites.obstacle(attempt.pool, attempt.blueprint):
+        prerequisites.record(attempt.pool, obstacle, attempt.clock() + prerequisites.WHILE_IN_DOUBT)
+        raise Obstructed(obstacle)

@@ -14,7 +14,7 @@ from tenants import events
 from workers.clouds import accounts
 from workers.machines import circuit_breaker, nodes
 from workers.machines.lifecycle import actions, purchase, readiness, teardown
-from workers.machines.lifecycle.attempt import POLL, Attempt, Failed, Vanished, Waiting
+from workers.machines.lifecycle.attempt import POLL, Attempt, Failed, Obstructed, Vanished, Waiting
 from workers.models import CloudCredential, ClusterJob, Machine
 from workers.providers import errors
 from workers.terms import PROVISIONING, MachinePhase, Step
@@ -64,6 +64,8 @@ def run(machine: Machine, lease: Lease, clock: Clock) -> timedelta:
         return _stay(attempt, str(waiting), waiting.pause)
     except Failed as failure:
         return _fail(attempt, str(failure))
+    except Obstructed as obstacle:
+        return _give_up(attempt, "CannotJoin", str(obstacle))
     except Vanished as loss:
         return _give_up(attempt, "Vanished", str(loss))
     except (errors.ProviderError, KubeError, ImproperlyConfigured) as error:
@@ -137,7 +139,7 @@ def _give_up(attempt: Attempt, reason: str, message: str) -> timedelta:
     machine = attempt.machine
     if reason == "NoCapacity":
         circuit_breaker.note_no_capacity(attempt.pool, message, attempt.clock())
-    elif not machine.ready_at:
+    elif reason == "Vanished" and not machine.ready_at:
         circuit_breaker.note_failure(attempt.pool, f"{machine}: {message}", attempt.clock())
     actions.dismiss(machine, reason, message, drain=False)
     attempt.lease.renew()

@@ -1,13 +1,12 @@
 """Keeping each pool's `obstacle` up to date, so that it buys nothing for a cluster that can't use it."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from clusters.kube import KubeError
 from workers.machines import nodes
 from workers.machines.bootstrap import prerequisites
+from workers.machines.bootstrap.prerequisites import WHILE_CLEAR, WHILE_IN_DOUBT
 from workers.models import MachinePool
-
-WHILE_CLEAR, WHILE_IN_DOUBT = timedelta(minutes=5), timedelta(seconds=30)
 
 
 def refresh(pool: MachinePool, now: datetime) -> None:
@@ -25,5 +24,4 @@ def refresh(pool: MachinePool, now: datetime) -> None:
         pause = WHILE_IN_DOUBT if obstacle else WHILE_CLEAR
     except KubeError:
         obstacle, pause = pool.obstacle, WHILE_IN_DOUBT
-    unchanged = MachinePool.objects.filter(pk=pool.pk, join_url=pool.join_url, join_method=pool.join_method)
-    unchanged.update(obstacle=obstacle, obstacle_due_at=now + pause)
+    prerequisites.record(pool, obstacle, now + pause)

@@ -10,6 +10,7 @@ from tests.workers.simulation import VOLUME, bought, fresh, phases
 from workers.machines import pools
 from workers.machines.bootstrap import device_plugin, discovery
 from workers.models import MachinePool
+from workers.terms import Step
 
 pytestmark = pytest.mark.live
 
@@ -110,14 +111,23 @@ def test_an_rke2_cluster_stops_buying(sim, monkeypatch):
     assert "one of RKE2" in refusal_of(sim, sim.pool())
 
 
-def test_a_cluster_that_changes_after_the_pools_look_gets_no_instance(sim, cluster_info):
-    pool = sim.pool()
-    sim.until(pool.machines.exists)
+@pytest.mark.parametrize("step", [Step.KEY, Step.VOLUMES, Step.INSTANCE])
+def test_a_cluster_that_changes_after_the_pools_look_stops_the_next_purchase(sim, cluster_info, step):
+    pool = sim.pool(volumes=[VOLUME])
+    sim.until(pool.machines.filter(step=step).exists)
+    machine, held = pool.machines.get(), sim.cloud.holdings()
 
     cluster_info(naming(ELSEWHERE))
+    sim.until(lambda: fresh(machine).step != step, minutes=1)
 
-    sim.until(lambda: phases(pool) == {"Error": 1})
-    assert (bought(pool), ELSEWHERE in pool.machines.get().message) == (0, True)
+    assert (sim.cloud.holdings(), fresh(machine).is_leaving) == (held, True)
+    sim.until(lambda: fresh(pool).reason == "CannotJoin", minutes=1)
+    sim.until(lambda: not fresh(machine))
+    assert ELSEWHERE in refusal_of(sim, pool)
+    assert (fresh(pool).failures, fresh(pool).paused_until) == (0, None)
+
+    pools.update(pool, {"join_url": ELSEWHERE}, actor="test")
+    sim.until(lambda: bought(pool), minutes=2)
 
 
 def test_a_cluster_that_does_not_answer_keeps_its_last_finding(sim, cluster_info, monkeypatch):
