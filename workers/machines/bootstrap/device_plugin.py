@@ -16,7 +16,7 @@ SELECTORS = (
 )
 SOCKETS = "/var/lib/kubelet/device-plugins"
 NEEDS = (
-    "NVIDIA's device plugin must have deviceListStrategy volume-mounts, or else CDI and the capability SYS_ADMIN, "
+    "NVIDIA's device plugin must have the capability SYS_ADMIN, and volume-mounts or CDI as its deviceListStrategy, "
     "since bought machines give no GPU for NVIDIA_VISIBLE_DEVICES."
 )
 
@@ -31,18 +31,34 @@ def objection(pool: MachinePool, blueprint: Blueprint, node: str = "") -> str:
     if not is_used(blueprint, pool.gpu_class):
         return ""
     api, where = connection.connect(pool.cluster), {"fieldSelector": f"spec.nodeName={node}"} if node else {}
-    pods = (pod for selector in SELECTORS for pod in api.list(kube.PODS, labelSelector=selector, **where))
-    plugins = {_key(pod): plugin for pod in pods if _mounts_the_sockets(pod) and (plugin := Plugin.of(pod))}
-    if not plugins or not all(plugin.passes_only_the_variable for plugin in plugins.values()):
+    pods = [pod for selector in SELECTORS for pod in api.list(kube.PODS, labelSelector=selector, **where)]
+    of_tenants = set(pool.cluster.namespaces.values_list("name", flat=True))
+    faults = {
+        _key(pod): _fault(plugin, blueprint)
+        for pod in pods
+        if pod["metadata"]["namespace"] not in of_tenants and _can_serve(pod) and (plugin := Plugin.of(pod))
+    }
+    if not faults or not all(faults.values()):
         return ""
-    return f"{min(plugins)} passes GPUs by an environment variable. {NEEDS}"
+    pod_name, fault = min(faults.items())
+    return f"{pod_name} {fault}. {NEEDS}"
+
+
+def _fault(plugin: Plugin, blueprint: Blueprint) -> str:
+    if plugin.passes_only_the_variable:
+        return "passes GPUs by an environment variable"
+    # Without install_driver the toolkit may come after the boot, from an operator, and is then not restricted.
+    if blueprint.install_driver and not plugin.is_privileged:
+        return "is unprivileged, so it would see no GPU"
+    return ""
 
 
 def _key(pod: Json) -> str:
     return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
 
 
-def _mounts_the_sockets(pod: Json) -> bool:
-    """A tenant's pod can copy the plugin's labels and names, but not this."""
+def _can_serve(pod: Json) -> bool:
+    """A plugin that has ended, or that can't reach the kubelet's socket, passes no GPU in any way."""
+    has_ended = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
     mounted = (volume.get("hostPath", {}).get("path", "") for volume in pod["spec"].get("volumes", ()))
-    return any(path.rstrip("/") == SOCKETS for path in mounted)
+    return not has_ended and any(path.rstrip("/") == SOCKETS for path in mounted)

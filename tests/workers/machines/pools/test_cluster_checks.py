@@ -2,7 +2,9 @@
 
 import pytest
 
-from clusters.kube import Kube, Unreachable
+from clusters import kube
+from clusters.kube import Kube, Unreachable, connection
+from controlplane.sandbox import manifests
 from controlplane.sandbox.digitalocean import catalog
 from controlplane.sandbox.waiting import wait_for
 from tests.live import unique
@@ -15,6 +17,8 @@ from workers.terms import Step
 pytestmark = pytest.mark.live
 
 ELSEWHERE = "https://10.0.0.1:6443"
+SYS_ADMIN = {"capabilities": {"add": ["SYS_ADMIN"]}}
+BY_MOUNTS = {"DEVICE_LIST_STRATEGY": "volume-mounts"}
 
 
 @pytest.fixture
@@ -33,9 +37,12 @@ def plugin(sim, namespace):
         node="",
         host_path=device_plugin.SOCKETS,
         selector=device_plugin.SELECTORS[0],
+        context=SYS_ADMIN,
+        namespace=namespace,
     ):
         container = {"name": "nvidia-device-plugin-ctr", "image": "plugin", "args": list(args)}
         container["env"] = [{"name": name, "value": value} for name, value in dict(env).items()]
+        container["securityContext"] = context
         volume = {"hostPath": {"path": host_path}} if host_path else {"emptyDir": {}}
         metadata = {"name": unique("plugin"), "namespace": namespace, "labels": dict([selector.split("=")])}
         spec = {"containers": [container], "volumes": [{"name": "sockets", **volume}]}
@@ -47,6 +54,12 @@ def plugin(sim, namespace):
 
 def naming(server):
     return f"clusters: [cluster: {{server: '{server}'}}]"
+
+
+def quoted_pool(sim):
+    pool = sim.pool(0)
+    sim.until(lambda: fresh(pool).quote)
+    return fresh(pool)
 
 
 def refusal_of(sim, pool, reason="CannotJoin"):
@@ -150,14 +163,12 @@ def test_a_plugin_that_passes_the_variable_stops_buying_until_it_is_changed(sim,
     said = refusal_of(sim, pool)
     assert old["metadata"]["name"] in said and "volume-mounts" in said
 
-    plugin({"DEVICE_LIST_STRATEGY": "volume-mounts"})
+    plugin(BY_MOUNTS)
     sim.until(lambda: phases(pool) == {"Ready": 1})
 
 
 def test_the_plugins_strategy_is_judged_only_where_it_can_be_seen(sim, plugin):
-    pool = sim.pool(0)
-    sim.until(lambda: fresh(pool).quote)
-    pool = fresh(pool)
+    pool = quoted_pool(sim)
     cases = [
         *(({"selector": selector}, True) for selector in device_plugin.SELECTORS),
         ({"env": {"DEVICE_LIST_STRATEGY": "envvar", "CONFIG_FILE": "/config"}}, True),
@@ -166,6 +177,9 @@ def test_the_plugins_strategy_is_judged_only_where_it_can_be_seen(sim, plugin):
         ({"env": {"DEVICE_LIST_STRATEGY": "envvar,cdi-annotations"}}, False),
         ({"env": {"CONFIG_FILE": "/config"}}, False),
         ({"host_path": ""}, False),
+        ({"env": BY_MOUNTS, "context": {}}, True),
+        ({"env": {"CONFIG_FILE": "/config"}, "context": {}}, True),
+        ({"env": BY_MOUNTS, "context": {"privileged": True}}, False),
     ]
     for fields, is_refused in cases:
         pod = plugin(**fields)
@@ -173,6 +187,44 @@ def test_the_plugins_strategy_is_judged_only_where_it_can_be_seen(sim, plugin):
         assert bool(device_plugin.objection(pool, pool.blueprint)) == is_refused, fields
 
         sim.kube.delete(pod, gracePeriodSeconds=0)
+
+
+def test_an_unprivileged_plugin_stops_buying_unless_the_toolkit_may_be_an_operators(sim, plugin):
+    plugin({"DEVICE_LIST_STRATEGY": "cdi-cri"}, context={})
+    pool = sim.pool()
+
+    assert "is unprivileged" in refusal_of(sim, pool)
+
+    pools.update(pool, {"install_driver": False}, actor="test")
+    sim.until(lambda: bought(pool), minutes=2)
+
+
+def test_a_pod_that_has_ended_neither_stops_a_pool_nor_clears_it(sim, plugin):
+    pool, api = quoted_pool(sim), connection.connect(sim.cluster)
+
+    def end(pod, phase):
+        name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
+        api.patch(kube.PODS, f"{name}/status", namespace, {"status": {"phase": phase}})
+
+    end(plugin(), "Failed")
+    assert not device_plugin.objection(pool, pool.blueprint)
+
+    live = plugin()
+    end(plugin(BY_MOUNTS), "Succeeded")
+    assert live["metadata"]["name"] in device_plugin.objection(pool, pool.blueprint)
+
+
+def test_a_tenants_pod_neither_stops_a_pool_nor_clears_it(sim, plugin):
+    pool = quoted_pool(sim)
+    theirs = sim.kube.create(manifests.namespace(unique("tenant")))["metadata"]["name"]
+    sim.cluster.namespaces.create(tenant=sim.tenant, name=theirs)
+
+    plugin(namespace=theirs)
+    assert not device_plugin.objection(pool, pool.blueprint)
+
+    hosters = plugin()
+    plugin(BY_MOUNTS, namespace=theirs)
+    assert hosters["metadata"]["name"] in device_plugin.objection(pool, pool.blueprint)
 
 
 def test_nvidias_plugin_does_not_stop_a_pool_of_amds_gpus(sim, plugin):
