@@ -76,11 +76,16 @@ class MachinePools(Managed):
     }
 
     def consult(self, values: dict[str, Any]) -> None:
-        pools.consult(values)
+        self.consulted = pools.consult(values)
+
+    def warnings_about(self, created: MachinePool) -> list[str]:
+        # The saved pool has no quote yet.
+        return pools.warnings_for(self.consulted)
 
     def perform_update(self, serializer: Any) -> None:
-        pools.consult(serializer.validated_data, serializer.instance)
+        consulted = pools.consult(serializer.validated_data, serializer.instance)
         serializer.save()
+        self.warnings += pools.warnings_for(consulted)
 
     def perform_destroy(self, pool: MachinePool) -> None:
         pools.delete(pool, actor=self.caller.actor)

@@ -111,6 +111,37 @@ def test_a_pool_that_could_not_work_is_refused_by_field(hoster, ocean, l40s, fie
     assert not MachinePool.objects.exists()
 
 
+@pytest.fixture
+def v100_on_debian(monkeypatch):
+    """Gives a function that names the image, and returns a pool's fields."""
+    gpu_info = {"count": 1, "model": "nvidia_v100"}
+    monkeypatch.setitem(catalog.SIZES[POOL["instance_type"]], "gpu_info", gpu_info)
+    [image] = (image for image in catalog.IMAGES if image["distribution"] == "Debian")
+
+    def named(name):
+        monkeypatch.setitem(image, "name", name)
+        return POOL | {"image": image["slug"]}
+
+    return named
+
+
+@pytest.mark.parametrize("name", ["13 x64", "debian-13-amd64-20251117-2299"])
+def test_a_v100_is_refused_on_a_debian_that_has_no_driver_for_it(hoster, ocean, v100_on_debian, name):
+    fields = v100_on_debian(name)
+    path = "machine-pools/" + hoster.create("machine-pools", **POOL | {"name": "on-ubuntu"})["id"]
+
+    for response in (hoster.post("machine-pools", **fields), hoster.patch(path, image=fields["image"])):
+        assert "no driver on Debian 13" in detail(response)
+    hoster.create("machine-pools", **fields, install_driver=False)
+
+
+@pytest.mark.parametrize(("name", "is_warned"), [("12 x64", False), ("our-debian-13", True)])
+def test_a_v100_on_a_debian_of_unknown_version_gets_a_warning(hoster, ocean, v100_on_debian, name, is_warned):
+    created = hoster.create("machine-pools", **v100_on_debian(name))
+
+    assert ("no driver for the V100" in str(created.get("warnings"))) == is_warned
+
+
 def test_a_pool_is_accepted_while_the_provider_is_down(hoster, ocean, stand_in):
     stand_in.account.faults.requests = [Fault("error", times=100)]
 

@@ -38,10 +38,11 @@ def consult(values: dict[str, Any], pool: MachinePool | None = None) -> MachineP
         proposed.quote = quotes.ask(proposed, timezone.now, urgent=True)["quote"]
     quotes.refuse_long_user_data(proposed, proposed.quote)
     blueprint = proposed.blueprint
+    has_new_image = pool and "image" in changes and proposed.quote != pool.quote
     is_news = (
         blueprint
         and blueprint.size.name == proposed.instance_type
-        and changes.keys() & {"instance_type", "gpu_class", "install_driver"}
+        and (changes.keys() & {"instance_type", "gpu_class", "install_driver"} or has_new_image)
     )
     if blueprint and is_news and (objection := suitability.objection(blueprint, proposed.gpu_class)):
         raise Invalid("instance_type", f"{objection} Choose another size or class.")
