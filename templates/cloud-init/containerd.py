@@ -9,19 +9,28 @@ import nvidia_toolkit
 import packages
 
 FIRST_WITH_CDI = (1, 7)
+CONFIG = "/etc/containerd/config.toml"
 
 
 def set_up(kubernetes_minor: int) -> None:
     # Kubernetes 1.36 is the last that supports containerd 1.
     needed = (2, 0) if kubernetes_minor > 36 else FIRST_WITH_CDI if nvidia_toolkit.is_installed() else (1, 6)
+    keep_the_images_config()
     if installed() < needed:
         install(max(needed, FIRST_WITH_CDI))
         if installed() < needed:
             raise SystemExit("An older containerd of the image's own hides the one that was installed.")
-    host.write("/etc/containerd/config.toml", configured(host.run("containerd", "config", "default")))
+    host.write(CONFIG, configured(host.run("containerd", "config", "default")))
     if nvidia_toolkit.is_installed():
         host.run("nvidia-ctk", "runtime", "configure", "--runtime=containerd", "--set-as-default")
     host.run("systemctl", "restart", "containerd")
+
+
+def keep_the_images_config() -> None:
+    config, original = host.path(CONFIG), host.path(f"{CONFIG}.original")
+    if config.exists() and not original.exists():
+        # With its mode, since it may hold a registry's password.
+        host.write(f"{CONFIG}.original", config.read_text(), config.stat().st_mode & 0o777)
 
 
 def installed() -> tuple[int, ...]:

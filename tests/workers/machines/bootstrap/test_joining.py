@@ -124,3 +124,15 @@ def test_debians_containerd_looks_for_network_plugins_where_they_install_themsel
 
     cni = tomllib.loads(host.read("etc/containerd/config.toml"))["plugins"]["cri"]["cni"]
     assert cni["bin_dir"] == "/opt/cni/bin"
+
+
+def test_the_images_own_containerd_config_is_kept_beside_ours_even_after_a_second_run(host):
+    host.put("etc/containerd/config.toml", 'root = "/data/containerd"\n')
+    host.path("etc/containerd/config.toml").chmod(0o600)
+
+    for _ in range(2):
+        host.boot(boot(driver=""), ("kubeadm", "containerd"))
+
+    original = host.path("etc/containerd/config.toml.original")
+    assert (original.read_text(), original.stat().st_mode & 0o777) == ('root = "/data/containerd"\n', 0o600)
+    assert "/data" not in host.read("etc/containerd/config.toml")
