@@ -142,6 +142,15 @@ def test_a_v100_on_a_debian_of_unknown_version_gets_a_warning(hoster, ocean, v10
     assert ("no driver for the V100" in str(created.get("warnings"))) == is_warned
 
 
+def test_a_path_in_join_url_is_accepted_with_a_warning(hoster, ocean):
+    created = hoster.create("machine-pools", **POOL, join_url="https://127.0.0.1:6443/k8s/east")
+    path = f"machine-pools/{created['id']}"
+
+    assert created["warnings"] == ["The path in join_url is ignored. Machines connect to 127.0.0.1:6443."]
+    assert hoster.change(path, batch_size=2)["warnings"] == created["warnings"]
+    assert not hoster.change(path, join_url="https://127.0.0.1:6443/").get("warnings")
+
+
 def test_a_pool_is_accepted_while_the_provider_is_down(hoster, ocean, stand_in):
     stand_in.account.faults.requests = [Fault("error", times=100)]
 

@@ -42,8 +42,9 @@ def check(pool: MachinePool) -> None:
     published = _published_server(pool, join.server)
     if published and address(published) != join.server:
         raise CannotJoin(
-            f"kubeadm would only start at {join.server}, and then use {published}, which kube-public/cluster-info "
-            "names. If machines can reach that, make it the pool's join_url. If not, change the cluster's endpoint."
+            f"kubeadm would only start at {join.server}, and then use https://{address(published)}, which "
+            "kube-public/cluster-info names. If machines can reach that, make it the pool's join_url. If not, "
+            "change the cluster's endpoint."
         )
 
 
@@ -58,8 +59,9 @@ def join_method(version: str, chosen: str) -> cloudinit.JoinMethod:
 
 
 def address(url: str) -> str:
-    parts = urlsplit(url.lower())
-    return parts.netloc if parts.port else f"{parts.netloc}:443"
+    """The host and port, which are all that a machine is told. A kubeconfig's server may lack the scheme."""
+    parts = urlsplit(url.lower() if "://" in url else f"//{url.lower()}")
+    return parts.netloc if parts.port else f"{parts.netloc.removesuffix(':')}:443"
 
 
 def _published_server(pool: MachinePool, join_server: str) -> str | None:
@@ -77,11 +79,14 @@ def _published_server(pool: MachinePool, join_server: str) -> str | None:
             return None
         raise CannotJoin(
             f"kubeadm starts by reading kube-public/cluster-info anonymously, which this cluster answers with "
-            f"{error.status}, as managed ones do. {ONLY_THESE}"
+            f"{error.status}. If kubeadm made the cluster, allow anonymous requests, and publish it with "
+            f"`kubeadm init phase bootstrap-token`. Managed clusters don't publish it. {ONLY_THESE}"
         ) from None
     try:
         server = yaml.safe_load(published["data"]["kubeconfig"])["clusters"][0]["cluster"]["server"]
-        address(server)
+        host, _, _ = address(server).rpartition(":")
     except (yaml.YAMLError, LookupError, TypeError, ValueError, AttributeError):
-        raise CannotJoin("kube-public/cluster-info names no API server, so kubeadm couldn't join.") from None
+        host = ""
+    if not host:
+        raise CannotJoin("kube-public/cluster-info names no API server, so kubeadm couldn't join.")
     return str(server)

@@ -31,5 +31,16 @@ def test_a_cluster_that_is_joined_in_another_way_is_named(version, name, chosen)
         discovery.join_method(version, chosen)
 
 
-def test_an_address_is_the_same_however_it_is_written():
-    assert discovery.address("https://API.example/") == discovery.address("https://api.example:443")
+@pytest.mark.parametrize(
+    ("url", "address"),
+    [
+        ("https://API.example/", "api.example:443"),
+        ("https://api.example:443", "api.example:443"),
+        ("https://127.0.0.1:", "127.0.0.1:443"),
+        ("https://[::1]:", "[::1]:443"),
+        ("https://[::1]:6443/path", "[::1]:6443"),
+        ("api.example:6443", "api.example:6443"),
+    ],
+)
+def test_an_address_is_the_same_however_it_is_written(url, address):
+    assert discovery.address(url) == address

@@ -86,6 +86,29 @@ def test_a_cluster_info_with_no_server_stops_buying(sim, cluster_info):
 
     assert "names no API server" in refusal_of(sim, sim.pool())
 
+    for server in ("", "https://", ":6443"):
+        cluster_info(naming(server))
+        with pytest.raises(discovery.CannotJoin, match="names no API server"):
+            discovery.check(MachinePool(cluster=sim.cluster))
+
+
+def test_a_server_without_a_scheme_is_compared_by_its_host_and_port(sim, cluster_info):
+    cluster_info(naming(discovery.address(connection.credentials_of(sim.cluster).server)))
+    assert can_join(sim)
+
+    cluster_info(naming("127.0.0.1:1"))
+    assert not can_join(sim)
+
+
+def test_a_missing_cluster_info_comes_with_the_command_that_publishes_it(sim):
+    before = sim.kube.get("ConfigMap", "cluster-info", "kube-public")
+    sim.kube.delete(before)
+    try:
+        with pytest.raises(discovery.CannotJoin, match=r"404.*kubeadm init phase bootstrap-token"):
+            discovery.check(MachinePool(cluster=sim.cluster))
+    finally:
+        sim.kube.create(before | {"metadata": {"name": "cluster-info", "namespace": "kube-public"}})
+
 
 def test_a_cluster_that_hides_cluster_info_stops_buying_unless_it_is_k3s_or_behind_a_proxy(sim):
     binding = sim.kube.get("RoleBinding", "cluster-info", "kube-public")
