@@ -27,8 +27,9 @@ _TAKES_MOUNTS = "ACCEPT_NVIDIA_VISIBLE_DEVICES_AS_VOLUME_MOUNTS"
 # As Go reads a boolean.
 _TRUE = ("1", "t", "true")
 _USE_ANOTHER_STRATEGY = (
-    "Set the plugin's DEVICE_LIST_STRATEGY to cdi-cri or volume-mounts, or the GPU Operator's "
-    "cdi.enabled to true."
+    "Set the plugin's DEVICE_LIST_STRATEGY to cdi-cri, or the GPU Operator's cdi.enabled to true. Or first give "
+    "every GPU node's toolkit accept-nvidia-visible-devices-as-volume-mounts = true, and then set the strategy to "
+    "volume-mounts."
 )
 
 # How grave it is, and what to say of the nodes in place of {}.
@@ -111,13 +112,14 @@ def _of_toolkit(toolkit: Toolkit) -> Remark | None:
         return "note", (
             "gpuplane can't see the container toolkit's settings on {}. Unless its config.toml has "
             "accept-nvidia-visible-devices-envvar-when-unprivileged = false, any pod can take every GPU there. "
-            "With that, the device plugin must use CDI or volume-mounts."
+            "Set that only once the device plugin uses CDI or volume-mounts, and the GPU pods from before that "
+            "have ended."
         )
     if toolkit.takes_variable:
         return "warning", (
             "Any pod can take every GPU of {} by setting NVIDIA_VISIBLE_DEVICES, with runtimeClassName: nvidia if "
-            "that isn't the default. Once the device plugin uses CDI or volume-mounts, set "
-            f"{_TAKES_VARIABLE} to false in the GPU Operator's toolkit.env."
+            "that isn't the default. Once the device plugin uses CDI or volume-mounts, and the GPU pods from "
+            f"before that have ended, set {_TAKES_VARIABLE} to false in the GPU Operator's toolkit.env."
         )
     return None
 

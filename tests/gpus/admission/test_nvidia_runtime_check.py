@@ -1,6 +1,7 @@
 """What `cluster check` makes of the pods of NVIDIA's device plugin and container toolkit."""
 
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -108,3 +109,18 @@ def test_it_vouches_for_no_node_that_does_without_the_toolkit(resource, mode):
     [finding] = findings([], resource, mode)
 
     assert (finding.level, "can't check another vendor's" in finding.message) == ("note", True)
+
+
+def test_the_advice_has_the_toolkit_accept_mounts_before_the_plugin_uses_them():
+    of_toolkit, of_plugin = (each.message for each in findings([standalone(), toolkit()]))
+
+    assert of_plugin.index("as-volume-mounts = true") < of_plugin.index(
+        "then set the strategy to volume-mounts"
+    )
+    assert of_toolkit.index("have ended") < of_toolkit.index(VARIABLE)
+
+
+def test_the_manual_gives_the_same_order():
+    manual = (Path(__file__).parents[3] / "docs/cluster-software.md").read_text()
+
+    assert manual.index(MOUNTS) < manual.index("deviceListStrategy: volume-mounts") < manual.index(VARIABLE)
