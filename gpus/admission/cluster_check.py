@@ -30,10 +30,15 @@ def check(cluster: Cluster) -> Iterator[Finding]:
         for right in lacking:
             yield Finding("warning", "permissions", rights.explain([right], cluster.name))
         if not (too_old or missing):
-            unreachable = webhooks.unreachable(cluster, api)
-            yield verdict("webhook", unreachable, "The API server can reach gpuplane.", "error")
+            unreachable, absence = webhooks.unreachable(cluster, api), webhooks.absence(cluster, api)
+            are_gone = absence is not None and absence.level == "error"
+            if unreachable or not are_gone:
+                yield verdict("webhook", unreachable, "The API server can reach gpuplane.", "error")
+            if absence:
+                yield absence
             survey = Survey(cluster, api, GPUClass.offers(cluster.pk))
-            yield from _of_webhooks(api, survey, lacking)
+            if not are_gone:
+                yield from _of_webhooks(api, survey, lacking)
             yield from _of_workloads(survey, lacking)
             yield from _of_dra(survey, lacking)
             yield from _of_nodes(survey)

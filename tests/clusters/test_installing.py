@@ -14,6 +14,7 @@ from controlplane.processes import programs
 from controlplane.sandbox import manifests
 from controlplane.sandbox.kube import KubeError
 from gpus.admission import installing
+from gpus.admission.checks import webhooks
 from gpus.inventory import cluster_changes
 from tests.clusters.conftest import GPU, leftovers, run, run_pass
 from tests.live import wait_for
@@ -221,3 +222,43 @@ def test_a_tenants_namespace_that_aks_skips_gets_no_gpu_pod_and_the_check_names_
 
     wait_for(lambda: "must wait at gpuplane's scheduling gate" in refusal_of_a_gpu_pod(kube, namespace))
     assert f"keep gpuplane's webhooks from {namespace}," in run("check", "east")
+
+
+@pytest.mark.parametrize(
+    ("has_the_right", "deleted"),
+    [
+        (True, [(MUTATING, LAST_WEBHOOKS), (MUTATING, "gpuplane"), (VALIDATING, "gpuplane")]),
+        (False, [(MUTATING, "gpuplane")]),
+    ],
+)
+def test_the_check_fails_from_when_webhooks_are_deleted_until_a_full_pass(
+    cluster, kube, api, may_run_last, monkeypatch, has_the_right, deleted
+):
+    # No admission server runs here, which would be an error of its own.
+    monkeypatch.setattr(webhooks, "unreachable", lambda cluster, api: "")
+    may_run_last(has_the_right)
+    report = run("check", "east")
+    assert "note    webhook: No pass has installed" in report and "FAILED" not in report
+    full_pass(cluster)
+
+    for kind, name in deleted:
+        kube.delete(kube.get(kind, name))
+        report = run("check", "east")
+        assert "error   webhook: gpuplane's webhooks are missing" in report
+        assert f"{kind.removesuffix('WebhookConfiguration').lower()} configuration {name}." in report
+        assert "FAILED: east has 1 error" in report and "ok      webhook" not in report
+
+        if kind == MUTATING:
+            wait_for(lambda: LAST_WEBHOOKS not in layout(kube))
+        full_pass(cluster)
+        report = run("check", "east")
+        assert "ok      webhook:" in report and "note    webhook:" not in report and "FAILED" not in report
+
+
+def test_the_check_doesnt_call_webhooks_missing_that_it_may_no_longer_read(cluster, may_run_last):
+    full_pass(cluster)
+
+    may_run_last(False)
+
+    report = run("check", "east")
+    assert f"note    webhook: gpuplane may not read {LAST_WEBHOOKS}" in report and "are missing" not in report

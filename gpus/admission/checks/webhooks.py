@@ -1,22 +1,26 @@
-"""Whether the API server reaches gpuplane's webhooks, and which pods get past them."""
+"""Whether gpuplane's webhooks are there, whether the API server reaches them, and which pods get past them."""
 
 import secrets
 import time
 from collections.abc import Iterable, Sequence
 
 from clusters import kube, matching, webhook_keys
-from clusters.kube import Kube, KubeError, resource_of
-from clusters.models import Cluster
+from clusters.kube import Forbidden, Kube, KubeError, Resource, resource_of
+from clusters.kube.resources import MUTATING_WEBHOOKS
+from clusters.models import Cluster, PassState
 from clusters.objects import Json
 from clusters.objects.facts import Namespace
 from clusters.objects.names import LAST_WEBHOOKS
+from clusters.objects.reading import dig
 from gpus.admission import aks, enforcement
-from gpus.admission.checks.findings import named
+from gpus.admission.checks.findings import Finding, named
 from gpus.admission.wsgi import PROBE_ANSWER
 
 PROBE = "gpuplane-probe"
 PROBE_SECONDS = 10
 _WORKLOADS = {"pods", "virtualmachineinstances", "*", "*/*"}
+_VALIDATING_WEBHOOKS = Resource(enforcement.API, "validatingwebhookconfigurations")
+_GATES_PODS = "pods.gpuplane.io"
 
 
 def unreachable(cluster: Cluster, api: Kube) -> str:
@@ -46,6 +50,32 @@ def unreachable(cluster: Cluster, api: Kube) -> str:
         api.delete(resource_of(configuration), PROBE)
 
 
+def absence(cluster: Cluster, api: Kube) -> Finding | None:
+    """Nothing if the webhooks are in the cluster, or shouldn't be."""
+    if not cluster.is_enforced:
+        return None
+    # A pass records this after it has written them, so it is read before they are.
+    if not PassState.objects.get(cluster=cluster).is_enforcing:
+        waiting = (
+            "No pass has installed gpuplane's webhooks yet. The next one does, if the placement worker runs."
+        )
+        return Finding("note", "webhook", waiting)
+    try:
+        gone = _missing_configurations(api)
+    except Forbidden:
+        return Finding(
+            "note", "webhook", f"gpuplane may not read {LAST_WEBHOOKS}, so it can't see its webhooks."
+        )
+    if not gone:
+        return None
+    return Finding(
+        "error",
+        "webhook",
+        f"gpuplane's webhooks are missing: those of {' and '.join(gone)}. Without the mutating ones, its policy "
+        "refuses new GPU pods. The next full pass puts them back, if the placement worker runs.",
+    )
+
+
 def running_later(configurations: Iterable[Json]) -> str:
     found = named(
         name
@@ -66,6 +96,23 @@ def skipped_by_aks(webhooks: Sequence[Json], tenants_namespaces: Iterable[Namesp
         f"The selectors that AKS adds keep gpuplane's webhooks from {found}, so GPU pods are refused there. Take "
         f"the labels {named(each['key'] for each in selector['matchExpressions'])} off each."
     )
+
+
+def _missing_configurations(api: Kube) -> list[str]:
+    """The owner is read first: it gives up the webhooks for new workloads only after the last one has them."""
+    gone = []
+    owner = api.find(MUTATING_WEBHOOKS, enforcement.NAME)
+    if not owner:
+        gone.append(f"the mutating configuration {enforcement.NAME}")
+    elif not (_gates_pods(owner) or _gates_pods(api.find(MUTATING_WEBHOOKS, LAST_WEBHOOKS))):
+        gone.append(f"the mutating configuration {LAST_WEBHOOKS}")
+    if not api.find(_VALIDATING_WEBHOOKS, enforcement.NAME):
+        gone.append(f"the validating configuration {enforcement.NAME}")
+    return gone
+
+
+def _gates_pods(configuration: Json | None) -> bool:
+    return any(webhook["name"] == _GATES_PODS for webhook in dig(configuration, "webhooks") or [])
 
 
 def _sees_new_workloads(webhook: Json) -> bool:
