@@ -3,12 +3,14 @@
 import pytest
 
 from controlplane.sandbox import manifests
-from gpus.inventory import classes
+from gpus.inventory import classes, cluster_changes
 from tests.clusters.conftest import GPU, run
+from tests.factories import TenantFactory
 from tests.live import wait_for
 
 TAINT = {"key": "nvidia.com/gpu", "value": "present", "effect": "NoSchedule"}
 TOLERATION = {"key": "nvidia.com/gpu", "operator": "Exists"}
+REFUSING = {"ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED": "false"}
 HANDLER = "virt-handler (in the KubeVirt object's spec.workloads.nodePlacement.tolerations)"
 
 
@@ -102,23 +104,49 @@ def test_it_notices_hami_and_kais_gpu_sharing(cluster, kube, namespace):
     assert f"warning KAI: KAI's GPU sharing is used by {namespace}/half, {namespace}/reservation." in report
 
 
-def test_it_reads_nvidias_settings_from_the_hosters_pods_and_not_from_a_tenants(
-    cluster, tenant, kube, namespace
-):
+@pytest.fixture
+def install(kube):
     def install(name, where, **env):
         variables = [{"name": key, "value": value} for key, value in env.items()]
         container = manifests.container(name) | {"env": variables, "securityContext": {"privileged": True}}
         pod_of(kube, kube.create(manifests.daemon_set(name, where, containers=[container])))
 
+    return install
+
+
+def test_it_reads_nvidias_settings_from_the_hosters_pods_and_not_from_a_tenants(
+    cluster, tenant, kube, namespace, install
+):
     kube.create(manifests.node("n1", {"nvidia.com/gpu": 1}))
     install("nvidia-device-plugin", "default", DEVICE_LIST_STRATEGY="envvar")
     install("nvidia-device-plugin", namespace, DEVICE_LIST_STRATEGY="cdi-cri")
-    install(
-        "nvidia-container-toolkit-ctr",
-        "default",
-        ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED="false",
-    )
+    install("nvidia-container-toolkit-ctr", "default", **REFUSING)
 
     assert said_of("container runtime").startswith(
         "error   container runtime: Pods on n1 are billed for GPUs and get none"
     )
+
+
+def test_the_default_tenants_pods_vouch_for_no_node_until_their_namespace_is_exempt(
+    cluster, kube, namespace, install
+):
+    def exempt(name):
+        cluster_changes.update(cluster, {"exempt_namespaces": [name]}, actor="test")
+
+    cluster_changes.update(cluster, {"default_tenant": TenantFactory()}, actor="test")
+    kube.create(manifests.node("n1", {"nvidia.com/gpu": 1}))
+    install("nvidia-container-toolkit-ctr", "default")
+    install("nvidia-container-toolkit-ctr", namespace, **REFUSING)
+    install("nvidia-device-plugin-ctr", namespace, DEVICE_LIST_STRATEGY="cdi-cri")
+
+    exempt("default")
+    warning, note = said_of("container runtime").splitlines()
+    assert warning.startswith("warning") and "Any pod can take every GPU of n1" in warning
+    assert f"doesn't trust the pods named like NVIDIA's in {namespace}," in note
+
+    exempt(namespace)
+    [note] = said_of("container runtime").splitlines()
+    assert note.startswith("note") and "named like NVIDIA's in default," in note
+
+    cluster_changes.update(cluster, {"exempt_namespaces": [namespace, "default"]}, actor="test")
+    assert "doesn't trust" not in said_of("container runtime")

@@ -66,6 +66,12 @@ class NvidiaAgents:
 
     plugins: dict[str, Plugin] = field(default_factory=dict)
     toolkits: dict[str, Toolkit] = field(default_factory=dict)
+    # The default tenant's namespaces that have pods named like NVIDIA's. Those may be real, or that tenant's own.
+    untrusted_namespaces: set[str] = field(default_factory=set)
+
+    def note_untrusted(self, namespace: str, pod: Json) -> None:
+        if _container(pod, *_PLUGIN_CONTAINERS, _TOOLKIT_CONTAINER):
+            self.untrusted_namespaces.add(namespace)
 
     def note(self, node: str, pod: Json) -> None:
         if plugin := Plugin.of(pod):
@@ -93,7 +99,14 @@ def findings(agents: NvidiaAgents, offers: Offers, gpu_nodes: Sequence[Node]) ->
             remarks[remark].append(node)
     for (level, message), concerned in remarks.items():
         yield Finding(level, SUBJECT, message.format(named(concerned)))
-    if not nodes:
+    if agents.untrusted_namespaces:
+        untrusted = (
+            f"gpuplane doesn't trust the pods named like NVIDIA's in {named(agents.untrusted_namespaces)}, where "
+            "the default tenant can make any pod, so their settings are unchecked. If they are yours, exempt each "
+            "such namespace."
+        )
+        yield Finding("note", SUBJECT, untrusted)
+    elif not nodes:
         unseen = "No node is seen to give NVIDIA's GPUs to containers. gpuplane can't check another vendor's runtime."
         yield Finding("note", SUBJECT, unseen)
     elif not remarks:

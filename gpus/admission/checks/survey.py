@@ -63,9 +63,12 @@ class Survey:
         for pod, obj in self._read(Pod):
             if pod.is_live and sharing.shares_by_kai(pod, obj):
                 self.kai_pods.append(pod.key)
-            # A tenant's pod can have any name, and must not vouch for a node.
-            if pod.is_live and pod.node and pod.is_node_bound and pod.namespace not in self.assigned:
-                self.nvidia.note(pod.node, obj)
+            if pod.is_live and pod.node and pod.is_node_bound:
+                # A tenant's pod can have any name, and must not vouch for a node.
+                if not self.is_a_tenants(pod.namespace):
+                    self.nvidia.note(pod.node, obj)
+                elif pod.namespace not in self.assigned:
+                    self.nvidia.note_untrusted(pod.namespace, obj)
             yield pod
 
     def _read(self, wanted: type[F]) -> Iterator[tuple[F, Json]]:
