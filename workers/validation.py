@@ -51,9 +51,23 @@ def validate_words(value: Any) -> None:
 
 
 def validate_regions(value: Any) -> None:
-    for region in shaped(value, list[str]):
+    regions = shaped(value, list[str])
+    for region in regions:
         if not re.fullmatch(r"[a-z]+(-[a-z]+)+-[0-9]+", region):
             raise ValidationError(f"{region!r} is not a region's name, such as eu-west-1.", "invalid")
+        if regions.count(region) > 1:
+            raise ValidationError(f"{region} is listed twice.", "invalid")
+        if _partition_prefix(region) != _partition_prefix(regions[0]):
+            message = (
+                f"{regions[0]} and {region} are in different partitions of AWS, and no keys work in both."
+            )
+            raise ValidationError(f"{message} Add a credential for each.", "invalid")
+
+
+def _partition_prefix(region: str) -> str:
+    """Empty in AWS's usual partition. boto3 knows this too, but is an optional extra."""
+    found = re.match(r"(cn|eusc|us-gov|[a-z]+-iso[a-z]?)-", region)
+    return found[1] if found else ""
 
 
 def validate_environment(value: Any) -> None:

@@ -119,8 +119,15 @@ def erring_machines(credential: CloudCredential) -> QuerySet[Machine]:
     return Machine.objects.filter(pool__credential=credential, errors_in_a_row__gt=0)
 
 
+def refuse_unless_allowed(credential: CloudCredential, region: str) -> None:
+    if not _allows(credential, region):
+        allowed = ", ".join(credential.allowed_regions)
+        raise Invalid("region", f"{region} is not among the allowed_regions of {credential}: {allowed}.")
+
+
 def sizes(credential: CloudCredential, region: str) -> list[Size]:
     """What the provider sells there now, with prices."""
+    refuse_unless_allowed(credential, region)
     with _asking(credential) as provider:
         return sorted(provider.sizes(region), key=lambda size: size.name)
 
@@ -132,6 +139,7 @@ def gpu_regions(credential: CloudCredential) -> list[str]:
 
 def images(credential: CloudCredential, region: str) -> list[ListedImage] | None:
     """The images that a machine can be made of there. None if the provider can't list its images."""
+    refuse_unless_allowed(credential, region)
     with _asking(credential) as provider:
         listed = provider.listed_images(region)
     if listed is None:
@@ -174,8 +182,12 @@ def _check_regions(credential: CloudCredential, allowed: list[str]) -> None:
         *MachinePool.objects.filter(credential=credential.pk).values_list("region", flat=True),
         *Orphan.objects.filter(credential=credential.pk).values_list("region", flat=True),
     }
-    if left_out := sorted(in_use - set(allowed)):
-        raise Invalid("allowed_regions", f"{credential} has pools or orphans in {', '.join(left_out)}.")
+    if taken_away := sorted(each for each in in_use if _allows(credential, each) and each not in allowed):
+        raise Invalid("allowed_regions", f"{credential} has pools or orphans in {', '.join(taken_away)}.")
+
+
+def _allows(credential: CloudCredential, region: str) -> bool:
+    return not credential.allowed_regions or region in credential.allowed_regions
 
 
 def _refuse_another_account(credential: CloudCredential, changes: dict[str, Any]) -> None:

@@ -58,7 +58,7 @@ class AddCredential(Add[CloudCredential]):
 
 class Replace(Edit[CloudCredential]):
     label = "Replace secrets"
-    asks = ("endpoint", "allowed_regions")
+    asks = ("endpoint",)
 
     def effect(self) -> list[str]:
         return ["While it has machines, new secrets must work and be of the same account."]
@@ -72,6 +72,20 @@ class Replace(Edit[CloudCredential]):
     def perform(self, values: Values) -> CloudCredential:
         secrets = pop_secrets(values)
         return credentials.update(self.row, values, secrets=secrets, actor=self.actor)
+
+
+class LimitRegions(Edit[CloudCredential]):
+    verb, label = "regions", "Allowed regions"
+    asks = ("allowed_regions",)
+
+    def is_offered(self) -> bool:
+        return self.row.provider_type.regional
+
+    def effect(self) -> list[str]:
+        return ["An empty list allows every region. One that has pools or orphans can't be taken away."]
+
+    def perform(self, values: Values) -> CloudCredential:
+        return credentials.update(self.row, values, actor=self.actor)
 
 
 class Test(Action[CloudCredential]):
@@ -154,11 +168,12 @@ class Credentials(Page[CloudCredential]):
     )
     details = (
         Column("Endpoint", lambda credential: widgets.code(credential.endpoint)),
+        Column("Allowed regions", lambda credential: ", ".join(credential.allowed_regions) or "All"),
         Column("Regions", lambda credential: ", ".join(credential.regions)),
     )
     filters = (by("provider", "provider", provider_choices()),)
     search_fields = ("name", "account")
-    verbs = (AddCredential, Test, Sizes, Replace, DeleteCredential)
+    verbs = (AddCredential, Test, Sizes, LimitRegions, Replace, DeleteCredential)
 
     def status(self, row: CloudCredential) -> str:
         return status_of(row)

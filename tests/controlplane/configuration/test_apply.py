@@ -69,6 +69,15 @@ def test_a_providers_options_get_the_types_that_it_declares(apply, export, east)
     assert apply(export()).startswith("Nothing to change.")
 
 
+def test_a_pool_outside_its_credentials_allowed_regions_is_refused(apply, east):
+    CloudCredentialFactory(name="aws", provider="ec2", allowed_regions=["eu-west-1"])
+    pool = "name: burst, cluster: east, credential: aws, region: us-east-1, instance_type: g6.xlarge, image: ami-1"
+
+    (problem,) = rejection(apply, f"machine-pools: [{{{pool}, replicas: 0}}]")
+
+    assert "us-east-1 is not among the allowed_regions of aws: eu-west-1." in problem
+
+
 def test_a_class_is_offered_to_a_tenant_that_the_same_file_creates(apply, export, east):
     offer = "name: l4, vendor: nvidia, model: L4, mode: container, resource_name: nvidia.com/gpu"
     apply(f"gpu-classes: [{{{offer}, clusters: [east], tenants: [late]}}]\ntenants: [{{name: late}}]")

@@ -181,3 +181,16 @@ def test_deleting_a_worker_pool_that_has_grown_since_the_preview_asks_again(oper
 
     with changing_nothing():
         assert "Deployment of 77 workers" in form.send().text
+
+
+def test_allowed_regions_are_shown_and_are_edited_without_the_secrets(operator, rows):
+    label = "Allowed regions"
+    aws = factories.CloudCredentialFactory(provider="ec2", allowed_regions=["eu-west-1"])
+    assert f"{label}eu-west-1" in words_of(operator.get(url_of(aws)))
+    assert url_of(aws, "regions") in operator.get(url_of(aws)).text
+    assert url_of(rows[CloudCredential], "regions") not in operator.get(url_of(rows[CloudCredential])).text
+
+    saved = submit(operator, url_of(aws, "regions"), allowed_regions="[eu-west-1, eu-north-1]")
+    assert f"{label}eu-west-1, eu-north-1" in words_of(saved)
+
+    assert f"{label}All" in words_of(submit(operator, url_of(aws, "regions"), allowed_regions=""))

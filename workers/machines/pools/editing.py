@@ -12,6 +12,7 @@ from core.wording import counted
 from gpus.allocation import entitlement
 from gpus.domain import offers
 from tenants import events, records
+from workers.clouds import credentials
 from workers.machines.lifecycle import actions
 from workers.machines.pools import quotes, suitability
 from workers.models import ClusterJob, MachinePool
@@ -142,6 +143,8 @@ def _with(pool: MachinePool, values: dict[str, Any]) -> MachinePool:
 
 def _check(pool: MachinePool, changes: dict[str, Any]) -> None:
     provider = pool.credential.provider_type
+    if "region" in changes:
+        credentials.refuse_unless_allowed(pool.credential, pool.region)
     if pool.max_replicas is not None and pool.min_replicas > pool.max_replicas:
         raise Invalid("min_replicas", "min_replicas can't be above max_replicas.")
     if pool.replicas < pool.min_replicas or (

@@ -10,7 +10,7 @@ from core.errors import Invalid
 from core.jobs import Clock
 from core.leases import Lease
 from core.wording import some
-from workers.clouds import accounts
+from workers.clouds import accounts, credentials
 from workers.machines.bootstrap import cloudinit
 from workers.models import CloudCredential, ClusterJob, MachinePool, QuoteJob
 from workers.models.blueprints import Quote
@@ -24,6 +24,7 @@ LONGEST_JOIN = cloudinit.Join("kubeadm", "v" * 40, "s" * 260, "h" * 64, "t" * 23
 
 def ask(pool: MachinePool, clock: Clock, *, urgent: bool = False) -> dict[str, Any]:
     """The pool's quote fields. A "no" raises `Invalid`; without an answer, the pool keeps the quote it has."""
+    credentials.refuse_unless_allowed(pool.credential, pool.region)
     try:
         with accounts.using(pool.credential, clock, urgent=urgent) as account:
             if not pool.credential.account:

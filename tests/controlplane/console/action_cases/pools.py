@@ -37,6 +37,7 @@ def cases(rows):
         (CloudCredential, "add"): ({"name": "more", **cloud}, "Stored."),
         (CloudCredential, "test"): ({}, "Healthy"),
         (CloudCredential, "sizes"): ({"region": "tor1"}, "gpu-h100x8-640gb"),
+        (CloudCredential, "regions"): ({"allowed_regions": "[eu-west-1]"}, "one API for all its regions"),
         (CloudCredential, "edit"): (cloud, "Changed secrets"),
         (CloudCredential, "delete"): ({}, "still has"),
         (Orphan, "adopt"): ({"pool": rows[MachinePool].pk}, "Adopted."),
