@@ -20,11 +20,11 @@ from tests.machine.container_image import IMAGE, Engine
 
 PROBE = ("python", "-m", "controlplane.probe")
 START_SECONDS = 240
-pytestmark = pytest.mark.live
 
 
 @pytest.fixture(scope="module")
-def built():
+def built(log_folders):
+    """With that fixture, all its tests are run in a row and share one build."""
     # Not pytest's folder, which is kept afterwards and whose path is longer than podman takes.
     with tempfile.TemporaryDirectory(prefix="gpuplane-") as folder:
         engine = Engine(Path(folder))
