@@ -6,19 +6,19 @@ They have separate workers so that a slow report never keeps the API server wait
 import logging
 import multiprocessing
 import os
-import ssl
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from multiprocessing.connection import wait
 from typing import Any
 
 from django.conf import settings
-from django.db import DatabaseError, connection, connections
+from django.db import connections
 from django.urls import get_resolver
 from django.utils.module_loading import import_string
 from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 
+from controlplane.processes.certificate import Certificate
 from controlplane.processes.heartbeat import Heartbeat
 from controlplane.processes.ports import is_free
 from controlplane.processes.process import StartError, Tether
@@ -70,31 +70,6 @@ class Server(BaseApplication):
 
     def run(self) -> None:
         BeatingArbiter(self).run()
-
-
-class Certificate:
-    """Keeps admission's last TLS context, so that it can still say that the database is down."""
-
-    def __init__(self, load: Callable[[], ssl.SSLContext]) -> None:
-        self._load = load
-        self._last: ssl.SSLContext | None = None
-
-    def preload(self) -> None:
-        # A failure is logged by each handshake that meets it again.
-        with suppress(Exception):
-            self.context()
-
-    def context(self) -> ssl.SSLContext:
-        try:
-            self._last = self._load()
-        except DatabaseError:
-            if self._last is None:
-                raise
-        finally:
-            # Handshakes run in hundreds of threads, which must not each keep a connection to SQLite.
-            if connection.vendor == "sqlite":
-                connection.close()
-        return self._last
 
 
 def log_in_our_format() -> None:

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import threading
 from contextlib import contextmanager
 
 import pytest
@@ -11,12 +12,13 @@ from werkzeug.test import Client
 
 from clusters import webhook_keys
 from controlplane.console.widgets import url, url_of
-from controlplane.processes.web import Certificate
+from controlplane.processes.certificate import Certificate
 from core import database_faults
 from gpus.admission import wsgi
 from tenants.models import Tenant
 from tests.api import detail, refusal
 from tests.controlplane.console import signed_in
+from tests.live import wait_for
 from tests.world import pod
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -94,3 +96,14 @@ def test_admission_keeps_its_certificate_while_the_database_is_down():
 
     with unreachable():
         assert certificate.context() == "context for 0"
+
+
+def test_a_handshake_does_not_wait_for_a_database_that_hangs_and_sees_news_once_it_answers():
+    answers, contexts = threading.Event(), iter(["first"])
+    certificate = Certificate(lambda: next(contexts, None) or (answers.wait(60) and "second"))
+    certificate.preload()
+
+    assert certificate.context() == "first"
+
+    answers.set()
+    wait_for(lambda: certificate.context() == "second")
