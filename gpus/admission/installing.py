@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 
 from clusters.kube import Conflicting, Forbidden, Kube, NotFound, Resource, resource_of
-from clusters.kube.resources import MUTATING_WEBHOOKS
+from clusters.kube.resources import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS
 from clusters.objects import Json
 from clusters.objects.names import LAST_WEBHOOKS
 from clusters.objects.reading import dig
@@ -41,7 +41,7 @@ def uninstall(api: Kube) -> None:
     for plural in ("validatingadmissionpolicybindings", "validatingadmissionpolicies"):
         for name in POLICIES:
             _delete(api, Resource(API, plural), name)
-    _delete(api, Resource(API, "validatingwebhookconfigurations"), NAME)
+    _delete(api, VALIDATING_WEBHOOKS, NAME)
     with suppress(Forbidden):
         _delete(api, MUTATING_WEBHOOKS, LAST_WEBHOOKS)
     _delete(api, MUTATING_WEBHOOKS, NAME)

@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterable, Sequence
 
 from clusters import kube, matching, webhook_keys
-from clusters.kube import Forbidden, Kube, KubeError, Resource, resource_of
-from clusters.kube.resources import MUTATING_WEBHOOKS
+from clusters.kube import Forbidden, Kube, KubeError, resource_of
+from clusters.kube.resources import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS
 from clusters.models import Cluster, PassState
 from clusters.objects import Json
 from clusters.objects.facts import Namespace
@@ -19,7 +19,6 @@ from gpus.admission.wsgi import PROBE_ANSWER
 PROBE = "gpuplane-probe"
 PROBE_SECONDS = 10
 _WORKLOADS = {"pods", "virtualmachineinstances", "*", "*/*"}
-_VALIDATING_WEBHOOKS = Resource(enforcement.API, "validatingwebhookconfigurations")
 _GATES_PODS = "pods.gpuplane.io"
 
 
@@ -106,7 +105,7 @@ def _missing_configurations(api: Kube) -> list[str]:
         gone.append(f"the mutating configuration {enforcement.NAME}")
     elif not (_gates_pods(owner) or _gates_pods(api.find(MUTATING_WEBHOOKS, LAST_WEBHOOKS))):
         gone.append(f"the mutating configuration {LAST_WEBHOOKS}")
-    if not api.find(_VALIDATING_WEBHOOKS, enforcement.NAME):
+    if not api.find(VALIDATING_WEBHOOKS, enforcement.NAME):
         gone.append(f"the validating configuration {enforcement.NAME}")
     return gone
 
