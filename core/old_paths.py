@@ -42,7 +42,8 @@ MOVED: dict[str, dict[str, str]] = {
         "gpus.billing.prices": "create update delete changing",
     },
     "gpus.quotas": {
-        "gpus.allocation.quotas": "Standing over=applying_to standings check lines_of",
+        "gpus.allocation.quotas": "Standing over=applying_to standings lines_of",
+        "gpus.allocation.quota_checks": "check",
         "gpus.allocation.entitlement": "refuse_unless_allowed",
     },
     "gpus.tenancy": {

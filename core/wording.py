@@ -1,6 +1,7 @@
-"""Counts and lists as they stand in a sentence."""
+"""Counts, lists and times as they stand in a sentence."""
 
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 from decimal import Decimal
 
 
@@ -15,3 +16,7 @@ def some(names: Sequence[str], most: int = 5) -> str:
 
 def listed(things: Iterable[object]) -> str:
     return ", ".join(sorted(map(str, things)))
+
+
+def moment(at: datetime) -> str:
+    return f"{at.astimezone(UTC):%F %T} UTC"

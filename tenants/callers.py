@@ -142,6 +142,10 @@ class Caller:
             for role in held
         )
 
+    def may(self, verb: str, model: type[Model], tenant_id: UUID | None) -> bool:
+        """As `has`, for the objects of that tenant. None stands for the fleet."""
+        return self.reach.covers(tenant_id) and self.has(verb, model)
+
     def has_all_of(self, role: str) -> bool:
         """Nobody may hand out a right that they lack."""
         models = apps.get_models()

@@ -17,12 +17,17 @@ def lineage(tenant_id: UUID) -> list[Tenant]:
     chain: list[Tenant] = []
     next_id: UUID | None = tenant_id
     while next_id:
-        tenant = Tenant.objects.filter(pk=next_id).first()
+        tenant = next(iter(_with_id(next_id)), None)
         if tenant is None:
             raise Conflict("gone", "The tenant was deleted meanwhile.", "tenant")
         chain.append(tenant)
         next_id = tenant.parent_id
     return chain
+
+
+@compiled
+def _with_id(tenant_id: UUID) -> QuerySet[Tenant]:
+    return Tenant.objects.filter(pk=tenant_id).order_by()
 
 
 def lock(tenant_id: UUID) -> list[Tenant]:
@@ -49,9 +54,14 @@ def lock_all() -> None:
 
 def children_by_parent() -> dict[UUID, list[UUID]]:
     children: dict[Any, list[UUID]] = defaultdict(list)
-    for child, parent in Tenant.objects.exclude(parent=None).order_by().values_list("pk", "parent"):
+    for child, parent in _children():
         children[parent].append(child)
     return children
+
+
+@compiled
+def _children() -> QuerySet[Tenant, tuple[UUID, Any]]:
+    return Tenant.objects.exclude(parent=None).order_by().values_list("pk", "parent")
 
 
 def subtree(roots: Iterable[UUID], children: dict[UUID, list[UUID]]) -> set[UUID]:

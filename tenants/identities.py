@@ -17,7 +17,7 @@ from django.db import IntegrityError, transaction
 from core.errors import Conflict, Forbidden, Invalid
 from core.wording import listed
 from tenants import addresses, events, records, revocation, sessions, users
-from tenants.models import Identity, Member, Staff, Tenant
+from tenants.models import Identity, Member, Tenant
 from tenants.roles import MemberRole
 
 logger = logging.getLogger(__name__)
@@ -123,10 +123,7 @@ def _follow(user: User, mapped: Mapped) -> None:
                 Member(user=user, tenant=tenant, **values), actor=ACTOR, message=f"Joined as {role}."
             )
     user.groups.set(mapped.groups)
-    if mapped.groups:
-        Staff.objects.get_or_create(user_id=user.pk)
-    else:
-        Staff.objects.filter(user=user).delete()
+    users.mark_as_staff(user, bool(mapped.groups))
     if (has := users.Grants.of(user)) != had:
         events.record(user, "RightsChanged", str(has), actor=ACTOR)
     revocation.end_unbacked(user, actor=ACTOR)

@@ -139,7 +139,7 @@ def _require(by: Caller, verb: str, tenant: Tenant, role: str | None = None) -> 
     if role is not None and role not in list(MemberRole):
         raise Invalid("role", f"Choose one of {', '.join(MemberRole)}.", "invalid_choice")
     by = by.afresh()
-    if not (by.reach.covers(tenant.pk) and by.has(verb, Member)):
+    if not by.may(verb, Member, tenant.pk):
         raise Forbidden("permission_denied", "Only the tenant's owners and its hoster manage its members.")
     if role and not by.has_all_of(role):
         raise Forbidden("permission_denied", f"The role {role} has rights that you don't have.", "role")

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import Decimal
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from django.db.models.deletion import Collector
 
 from core import money
 from core.errors import Conflict, Invalid
+from core.wording import moment
 from tenants import events
 
 Row = TypeVar("Row", bound=Model)
@@ -89,7 +90,7 @@ def _describe(row: Model, name: str, value: Any) -> str:
     elif isinstance(value, Decimal):
         value = money.exact(value)
     elif isinstance(value, datetime):
-        value = f"{value.astimezone(UTC):%F %T} UTC"
+        value = moment(value)
     # Lists and maps can hold secrets, such as a pool's environment.
     is_plain = value is None or isinstance(value, str | int | Model)
     return f"{label} to {'nothing' if value in (None, '') else value}" if is_plain else label

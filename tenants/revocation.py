@@ -29,11 +29,7 @@ def is_backed(invitation: Member) -> bool:
     # A token has its maker's rights over members, so the person answers for it.
     person = invitation.invited_by
     inviter = Caller.in_tenant(person, invitation.tenant_id) if person else Caller("")
-    return (
-        inviter.reach.covers(invitation.tenant_id)
-        and inviter.has("add", Member)
-        and inviter.has_all_of(invitation.role)
-    )
+    return inviter.may("add", Member, invitation.tenant_id) and inviter.has_all_of(invitation.role)
 
 
 def void(invitations: QuerySet[Member], *, actor: str) -> None:

@@ -10,9 +10,8 @@ from core.wording import listed
 from tenants import events, family, records, suspension, terminations
 from tenants.models import Tenant
 
-# Signals for the packages that this one can't import, sent inside the transaction. gpus/apps.py has the receivers.
+# For the packages that this one can't import, sent inside the transaction. gpus/apps.py has the receiver.
 tenant_created = Signal()
-suspension_changed = suspension.changed
 
 
 @transaction.atomic

@@ -1,12 +1,13 @@
 """Scheduling a termination, and calling it off. `gpus.allocation.termination` carries it out."""
 
-from datetime import UTC, timedelta
+from datetime import timedelta
 
 from django.db import transaction
 from django.utils import timezone
 
 from core import jobs
 from core.errors import Conflict, Invalid
+from core.wording import moment
 from tenants import events, family, suspension
 from tenants.models import Tenant, Termination
 from tenants.models.tenants import TerminationPhase
@@ -32,7 +33,7 @@ def terminate(tenant: Tenant, *, actor: str, grace_seconds: int | None = None, r
         seconds=USUAL_GRACE_SECONDS if grace_seconds is None else grace_seconds
     )
     said = (
-        f"At {stops_at.astimezone(UTC):%F %T} UTC its GPU workloads are stopped, and its holds and "
+        f"At {moment(stops_at)} its GPU workloads are stopped, and its holds and "
         "reservations are released. Its disks stay."
     )
     jobs.wake(Termination.objects.create(tenant=tenant, stops_at=stops_at, message=said, actor=actor))

@@ -123,7 +123,7 @@ def authenticate(secret: str) -> Token | None:
 def _backs(maker: User, token: Token) -> bool:
     """A token lives for as long as its maker could issue it."""
     person = Caller("", user=maker, acting_in=token.tenant_id)
-    return person.reach.covers(token.tenant_id) and person.has("add", Token)
+    return person.may("add", Token, token.tenant_id)
 
 
 @contextmanager

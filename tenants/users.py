@@ -142,6 +142,13 @@ def lock(user: User) -> None:
         raise Conflict("gone", f"The user {user} was deleted meanwhile.")
 
 
+def mark_as_staff(user: User, is_staff: bool) -> None:
+    if is_staff:
+        Staff.objects.get_or_create(user_id=user.pk)
+    else:
+        Staff.objects.filter(user=user).delete()
+
+
 def _grant(user: User, wanted: Grants, actor: str) -> None:
     if wanted.staff and wanted.tenants:
         raise Invalid("staff", "Staff see every tenant. Untick either this or the tenants.")
@@ -149,10 +156,7 @@ def _grant(user: User, wanted: Grants, actor: str) -> None:
     Membership.objects.filter(user=user).exclude(tenant__in=wanted.tenants).delete()
     for tenant in wanted.tenants:
         Membership.objects.get_or_create(user=user, tenant=tenant)
-    if wanted.staff:
-        Staff.objects.get_or_create(user_id=user.pk)
-    else:
-        Staff.objects.filter(user=user).delete()
+    mark_as_staff(user, wanted.staff)
     events.record(user, "RightsChanged", str(wanted), actor=actor)
 
 

@@ -8,6 +8,15 @@ from controlplane.sandbox.pgbouncer import PgBouncer
 from controlplane.sandbox.postgresql import PostgreSQL
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("django_db") or {"django_db_setup", "own_postgresql"} & {
+            *item.fixturenames
+        }:
+            item.add_marker(pytest.mark.database)
+
+
 def pytest_generate_tests(metafunc):
     if connection.vendor == "postgresql" and metafunc.definition.get_closest_marker("locking"):
         metafunc.parametrize("database_route", ["direct", "pgbouncer"], indirect=True)

@@ -1,9 +1,9 @@
 """The serializer and the fields that routes are built from."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 from django.db.models import DateTimeField, DecimalField, QuerySet
 from rest_framework import serializers
@@ -14,6 +14,8 @@ from core.errors import Invalid
 from tenants.api import warnings
 from tenants.api.access import Caller
 from tenants.models import Tenant
+
+T = TypeVar("T")
 
 
 class Reference(serializers.SlugRelatedField[Any]):
@@ -122,6 +124,17 @@ class RowSerializer(Strict, serializers.ModelSerializer[Any]):
 
     def get_uniqueness_extra_kwargs(self, field_names: Any, declared_fields: Any, extra_kwargs: Any) -> Any:
         return extra_kwargs, {}
+
+    def listed_with(self, row: Any) -> list[Any]:
+        """All the rows of the answer that this row is in."""
+        return list(getattr(self.parent, "instance", None) or [row])
+
+    def worked_out(self, what: str, row: Any, of_rows: Callable[[list[Any]], Mapping[Any, T]]) -> T:
+        """The row's part of what is worked out once for a whole list. `of_rows` gives that by each row's id."""
+        known: dict[Any, T] = self.context.setdefault(what, {})
+        if row.pk not in known:
+            known |= of_rows(self.listed_with(row))
+        return known[row.pk]
 
     def pop_tenant(self, values: dict[str, Any]) -> Tenant:
         """The tenant that was named, or else the one the token implies."""

@@ -92,10 +92,7 @@ class Tenants(ByName, Managed):
     def call_off_termination(self, request: Request, name: str) -> Response:
         """Call off a termination during its grace. The tenant stays suspended."""
         tenant, actor = self.get_object(), self.caller.actor
-        answer, headers = self.once(
-            lambda: lambda: self.shown(terminations.call_off(tenant, actor=actor)).data
-        )
-        return Response(answer, headers=headers)
+        return self.once(lambda: self.shown(terminations.call_off(tenant, actor=actor)).data)
 
     def _reason(self) -> dict[str, Any]:
         """`suspend` was released taking no body, so any other than a reason is still ignored, with a warning."""

@@ -17,6 +17,11 @@ from tenants import records
 from tenants.api import idempotency, warnings
 from tenants.api.access import HOSTERS_ONLY, Caller
 
+DRY_RUN_HEADERS = {"Dry-Run": "true"}
+
+# Makes a change, and returns the body of the answer.
+Write = Callable[[], dict[str, Any]]
+
 
 class Flags(serializers.Serializer[Any]):
     dry_run = serializers.BooleanField(default=False)
@@ -58,11 +63,11 @@ class Route(GenericViewSet[Any]):
             # Filtering by a hidden field would reveal it.
             hidden = getattr(self.get_serializer_class().Meta, "hoster_fields", ())  # type: ignore[attr-defined]
             filters = [name for name in self.filters if not (self.caller.tenant and name in hidden)]
-            self._refuse_parameters_but(*filters, *self.listings[self.action])
+            self.refuse_parameters_but(*filters, *self.listings[self.action])
         elif self.action and request.method not in SAFE_METHODS:
             if "dry_run" in request.query_params and self.action not in self.dry_runs:
                 raise Invalid("dry_run", "This request has no dry run. Nothing was done.", "unknown")
-            self._refuse_parameters_but(*Flags().fields)
+            self.refuse_parameters_but(*Flags().fields)
 
     def finalize_response(self, request: Request, response: Any, *args: Any, **kwargs: Any) -> Any:
         if request.method not in SAFE_METHODS and status.is_success(response.status_code):
@@ -71,7 +76,7 @@ class Route(GenericViewSet[Any]):
             warnings.add_to(response, self.warnings)
         return super().finalize_response(request, response, *args, **kwargs)
 
-    def _refuse_parameters_but(self, *known: str) -> None:
+    def refuse_parameters_but(self, *known: str) -> None:
         """Dropped in silence, a misspelt filter would list everything, and a misspelt dry run would be real."""
         for name, values in self.request.query_params.lists():
             if name not in known:
@@ -104,17 +109,31 @@ class Route(GenericViewSet[Any]):
         body.is_valid(raise_exception=True)
         return dict(body.validated_data)
 
-    def once(
-        self, prepare: Callable[[], Callable[[], dict[str, Any]]], shown_once: tuple[str, ...] = ()
-    ) -> tuple[dict[str, Any], dict[str, str]]:
-        """The answer and its headers. With an `Idempotency-Key`, a retry gets the first answer."""
+    def once(self, write: Write, shown_once: tuple[str, ...] = ()) -> Response:
+        """With an `Idempotency-Key`, a retry gets the first answer, with null in the fields that are `shown_once`."""
+        return self.prepared_once(lambda: write, shown_once)
+
+    def prepared_once(self, prepare: Callable[[], Write], shown_once: tuple[str, ...] = ()) -> Response:
+        """As `once`, for a write that first asks a cluster or a cloud. `prepare` runs outside the transaction."""
         request = self.request
         if not (key := request.headers.get(idempotency.HEADER)):
-            return prepare()(), {}
+            return Response(prepare()())
+
+        def with_warnings() -> Write:
+            write = prepare()
+            # They are stored with the answer, so that a replay has them too.
+            return lambda: {**write(), warnings.FIELD: self.warnings}
+
         answer, is_replay = idempotency.once(
-            self.caller, key, [request.path, request.data], prepare, shown_once
+            self.caller, key, [request.path, request.data], with_warnings, shown_once
         )
-        return answer, {"Idempotent-Replayed": "true"} if is_replay else {}
+        self.warnings = answer.pop(warnings.FIELD, [])
+        return Response(answer, headers={"Idempotent-Replayed": "true"} if is_replay else {})
+
+    def rehearsed(self, write: Write) -> Response:
+        """The answer of a dry run."""
+        with records.rehearsal():
+            return Response(write(), headers=DRY_RUN_HEADERS)
 
     def shown(self, row: Any) -> Response:
         """The answer of an action: the row as it is now."""
@@ -134,17 +153,12 @@ class Creatable(Route):
     shown_once: tuple[str, ...] = ()
 
     def create(self, request: Request) -> Response:
-        code: int = status.HTTP_201_CREATED
-        answer: dict[str, Any]
         if self.flag("dry_run"):
             write = self._prepare(dry_run=True)
-            with records.rehearsal():
-                answer = write() | dict.fromkeys(self.shown_once)
-            code, headers = status.HTTP_200_OK, {"Dry-Run": "true"}
-        else:
-            answer, headers = self.once(self._prepare, self.shown_once)
-        self.warnings += answer.pop(warnings.FIELD, [])
-        return Response(answer, code, headers=headers)
+            return self.rehearsed(lambda: write() | dict.fromkeys(self.shown_once))
+        response = self.prepared_once(self._prepare, self.shown_once)
+        response.status_code = status.HTTP_201_CREATED
+        return response
 
     def consult(self, values: dict[str, Any]) -> None:
         """The place for a create's calls to a cluster or a cloud: no transaction is open. It may change `values`."""
@@ -152,16 +166,15 @@ class Creatable(Route):
     def warnings_about(self, created: Any) -> list[str]:
         return []
 
-    def _prepare(self, dry_run: bool = False) -> Callable[[], dict[str, Any]]:
+    def _prepare(self, dry_run: bool = False) -> Write:
         context = self.get_serializer_context() | {"dry_run": dry_run}
         serializer = self.get_serializer(data=self.request.data, context=context)
         serializer.is_valid(raise_exception=True)
         self.consult(serializer.validated_data)
 
         def write() -> dict[str, Any]:
-            # The warnings travel in the answer, so that a replay has them too.
-            said = self.warnings_about(serializer.save())
-            return {**serializer.data, warnings.FIELD: said}
+            self.warnings += self.warnings_about(serializer.save())
+            return dict(serializer.data)
 
         return write
 

@@ -10,7 +10,7 @@ from rest_framework.response import Response
 
 from tenants.api.schema import IDEMPOTENCY_KEY
 from tenants.api.serializers import Choice, Moment, RowSerializer, Strict
-from tenants.api.views import Managed
+from tenants.api.views import Managed, Write
 from tenants.models import DeliveryPhase, Webhook, WebhookDelivery
 from tenants.webhooks import deliveries, endpoints, reasons
 
@@ -108,19 +108,17 @@ class Webhooks(Managed):
     def get_serializer_class(self) -> type[WebhookSerializer]:
         return WebhookWithSecretSerializer if self.action == "create" else WebhookSerializer
 
-    def once(
-        self, prepare: Callable[[], Callable[[], dict[str, Any]]], shown_once: tuple[str, ...] = ()
-    ) -> tuple[dict[str, Any], dict[str, str]]:
+    def prepared_once(self, prepare: Callable[[], Write], shown_once: tuple[str, ...] = ()) -> Response:
         """Answers are kept for replays in the clear, so a replay takes its URL from the row instead."""
         if self.action in ("test", "redeliver"):
-            return super().once(prepare, shown_once)
-        answer, headers = super().once(prepare, (*shown_once, "url"))
-        if answer["url"] is None:
-            row = self.get_queryset().filter(pk=answer["id"]).first()
-            answer["url"] = (
+            return super().prepared_once(prepare, shown_once)
+        response = super().prepared_once(prepare, (*shown_once, "url"))
+        if response.data["url"] is None:
+            row = self.get_queryset().filter(pk=response.data["id"]).first()
+            response.data["url"] = (
                 WebhookSerializer(row, context=self.get_serializer_context()).data["url"] if row else ""
             )
-        return answer, headers
+        return response
 
     def warnings_about(self, created: Webhook) -> list[str]:
         return reasons.warnings_about(created)
@@ -141,7 +139,7 @@ class Webhooks(Managed):
     def deliveries(self, request: Request, id: str) -> Response:
         """Its log, newest first."""
         log = deliveries.log_of(self.get_object())
-        self._refuse_parameters_but("phase", *self.listings["list"])
+        self.refuse_parameters_but("phase", *self.listings["list"])
         query = LogQuery(data={"phase": request.query_params.get("phase", "")})
         query.is_valid(raise_exception=True)
         if phase := query.validated_data["phase"]:
@@ -154,16 +152,14 @@ class Webhooks(Managed):
     def test(self, request: Request, id: str) -> Response:
         """Queue a `WebhookTest` event for it. The log says what comes of that."""
         webhook, actor = self.get_object(), self.caller.actor
-        return self._once(lambda: WebhookDeliverySerializer(deliveries.send_test(webhook, actor=actor)).data)
+        return self.once(lambda: WebhookDeliverySerializer(deliveries.send_test(webhook, actor=actor)).data)
 
     @extend_schema(request=Redelivery, responses=Redelivered, parameters=[IDEMPOTENCY_KEY])
     @action(["POST"], detail=True)
     def redeliver(self, request: Request, id: str) -> Response:
         """Queue one delivery again, or all since a time, or with neither, those that failed."""
         webhook, chosen = self.get_object(), self.parsed(Redelivery)
-        return self._once(
-            lambda: {"queued": deliveries.redeliver(webhook, actor=self.caller.actor, **chosen)}
-        )
+        return self.once(lambda: {"queued": deliveries.redeliver(webhook, actor=self.caller.actor, **chosen)})
 
     @extend_schema(request=Rotation, responses=WebhookWithSecretSerializer, parameters=[IDEMPOTENCY_KEY])
     @action(["POST"], detail=True)
@@ -176,7 +172,7 @@ class Webhooks(Managed):
             context = self.get_serializer_context() | {"secret": secret}
             return WebhookWithSecretSerializer(rotated, context=context).data
 
-        return self._once(write, SHOWN_ONCE)
+        return self.once(write, SHOWN_ONCE)
 
     @extend_schema(request=None, parameters=[IDEMPOTENCY_KEY])
     @action(["POST"], detail=True)
@@ -192,8 +188,4 @@ class Webhooks(Managed):
 
     def _turn(self, *, on: bool) -> Response:
         webhook = self.get_object()
-        return self._once(lambda: self.shown(endpoints.update(webhook, {"enabled": on}, by=self.caller)).data)
-
-    def _once(self, write: Callable[[], dict[str, Any]], shown_once: tuple[str, ...] = ()) -> Response:
-        answer, headers = self.once(lambda: write, shown_once)
-        return Response(answer, headers=headers)
+        return self.once(lambda: self.shown(endpoints.update(webhook, {"enabled": on}, by=self.caller)).data)

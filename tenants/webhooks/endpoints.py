@@ -13,6 +13,7 @@ from django.utils import timezone
 
 from core.encryption import Sealed
 from core.errors import Conflict, Forbidden, Invalid
+from core.wording import moment
 from tenants import events, family, outbox, records
 from tenants.callers import Caller
 from tenants.models import Event, Tenant, Webhook, WebhookPhase
@@ -89,7 +90,7 @@ def rotate(webhook: Webhook, *, actor: str, overlap_seconds: int = OVERLAP_SECON
     webhook.old_secret, webhook.old_secret_expires_at = webhook.secret if until else None, until
     webhook.secret = Sealed.of(secret)
     webhook.save()
-    old = f"signs too until {until:%F %T} UTC" if until else "signs no more"
+    old = f"signs too until {moment(until)}" if until else "signs no more"
     events.record(webhook, "SecretRotated", f"It has a new secret. The old one {old}.", actor=actor)
     return webhook, secret
 
@@ -122,7 +123,7 @@ def is_backed(webhook: Webhook) -> bool:
     if (user := User.objects.filter(pk=webhook.backer_id).first()) is None:
         return False
     backer = Caller("", user=user, acting_in=webhook.tenant_id)
-    return backer.reach.covers(webhook.tenant_id) and backer.has("view", Event)
+    return backer.may("view", Event, webhook.tenant_id)
 
 
 def _point_at(webhook: Webhook, text: str) -> None:

@@ -27,3 +27,11 @@ def test_none_equals_nothing_and_text_stays_text():
 
     assert active(None, None) == []
     assert active("%s' OR name LIKE '%", None) == []
+
+
+def test_it_takes_any_number_of_arguments_and_can_return_values():
+    acme, globex = Tenant.objects.create(name="acme"), Tenant.objects.create(name="globex")
+    named = compiled(lambda *names: Tenant.objects.filter(name__in=names).values_list("pk", "suspended"))
+
+    assert named("acme") == [(acme.pk, False)]
+    assert named("globex", "acme") == [(acme.pk, False), (globex.pk, False)]
