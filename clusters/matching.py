@@ -11,8 +11,6 @@ from clusters.objects import Json
 
 Labels = Mapping[str, str]
 
-CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
-
 
 def int64(text: Any) -> int | None:
     """Go's ParseInt. Python's `int` also takes spaces, underscores and other scripts' digits."""
@@ -98,7 +96,7 @@ def tolerates(tolerations: Sequence[Json], taints: Iterable[Json]) -> bool:
     )
 
 
-def misgivings(tolerations: Sequence[Json], taints: Iterable[Json]) -> int:
+def soft_taints(tolerations: Sequence[Json], taints: Iterable[Json]) -> int:
     """How many PreferNoSchedule taints aren't tolerated."""
     return sum(
         not any(_tolerates(toleration, taint) for toleration in tolerations)

@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from typing import Any
 
 from django.db.models import Q, QuerySet
@@ -16,7 +15,7 @@ from clusters.models import Kubeconfig, Namespace
 from tenants import default_cluster
 from tenants.api.schema import IDEMPOTENCY_KEY
 from tenants.api.serializers import RowSerializer
-from tenants.api.views import Creatable, Editable, Readable
+from tenants.api.views import Creatable, Editable, Readable, Write
 
 
 class NamespaceSerializer(RowSerializer):
@@ -77,10 +76,9 @@ class Assignments(Readable, Creatable, Editable):
         """A short-lived kubeconfig for a managed namespace. It ends with this token, and with its maker's access."""
         namespace, asked = self.get_object(), self.parsed(KubeconfigRequest)
 
-        def prepare() -> Callable[[], dict[str, Any]]:
+        def prepare() -> Write:
             row, text = kubeconfigs.issue(namespace, by=self.caller, **asked)
             fetched = FetchedKubeconfig({"id": row.pk, "expires_at": row.expires_at, "kubeconfig": text})
             return lambda: fetched.data
 
-        answer, headers = self.once(prepare, ("kubeconfig",))
-        return Response(answer, headers=headers)
+        return self.prepared_once(prepare, ("kubeconfig",))

@@ -6,9 +6,10 @@ import time
 from clusters import kube, rights
 from clusters.kube import Kube, KubeError, Resource
 from clusters.kube.connection import Credentials
-from clusters.kube.resources import CLUSTER_ROLES
+from clusters.kube.resources import CLUSTER_ROLES, RBAC
 from clusters.objects import Json, names
 from clusters.objects.reading import dig
+from clusters.objects.reading.paths import is_terminating
 
 NAME = "gpuplane-agent"
 NAMESPACE = "kube-system"
@@ -19,14 +20,13 @@ REMOVE_COMMAND = f"kubectl delete --ignore-not-found clusterrole {NAME}"
 
 _ACCOUNT_NAME = "kubernetes.io/service-account.name"
 _ACCOUNT_UID = "kubernetes.io/service-account.uid"
-_RBAC = "rbac.authorization.k8s.io"
 _SELF_REVIEWS = Resource("authentication.k8s.io/v1", "selfsubjectreviews")
 
 
 def create(operator: Kube) -> Credentials:
     """Makes or updates the account with the operator's rights, and returns the account's own."""
     metadata: Json = {"name": NAME, "labels": names.MANAGED_BY}
-    role = {"apiVersion": f"{_RBAC}/v1", "kind": "ClusterRole"}
+    role = {"apiVersion": f"{RBAC}/v1", "kind": "ClusterRole"}
     uid = operator.apply(role | {"metadata": metadata, "rules": rights.rules()["cluster"]})["metadata"]["uid"]
     owned = metadata | {"ownerReferences": [role | {"name": NAME, "uid": uid}]}
     local = owned | {"namespace": NAMESPACE}
@@ -77,7 +77,7 @@ def _make_access_namespace(operator: Kube, owned: Json) -> None:
         "metadata": owned | {"name": names.ACCESS_NAMESPACE},
     }
     deadline = time.monotonic() + TOKEN_WAIT_SECONDS
-    while "deletionTimestamp" in operator.apply(namespace)["metadata"]:
+    while is_terminating(operator.apply(namespace)):
         if time.monotonic() > deadline:
             raise KubeError(
                 f"The namespace {names.ACCESS_NAMESPACE} is still being deleted. Try again later."
@@ -87,16 +87,16 @@ def _make_access_namespace(operator: Kube, owned: Json) -> None:
 
 def _role_in(namespace: str, owned: Json) -> list[Json]:
     metadata, rules = owned | {"namespace": namespace}, rights.rules()[namespace]
-    role = {"apiVersion": f"{_RBAC}/v1", "kind": "Role", "metadata": metadata, "rules": rules}
+    role = {"apiVersion": f"{RBAC}/v1", "kind": "Role", "metadata": metadata, "rules": rules}
     return [role, _binding("Role", metadata)]
 
 
 def _binding(role_kind: str, metadata: Json) -> Json:
     return {
-        "apiVersion": f"{_RBAC}/v1",
+        "apiVersion": f"{RBAC}/v1",
         "kind": f"{role_kind}Binding",
         "metadata": metadata,
-        "roleRef": {"apiGroup": _RBAC, "kind": role_kind, "name": NAME},
+        "roleRef": {"apiGroup": RBAC, "kind": role_kind, "name": NAME},
         "subjects": [{"kind": "ServiceAccount", "name": NAME, "namespace": NAMESPACE}],
     }
 

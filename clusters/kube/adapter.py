@@ -4,6 +4,7 @@ The official client supplies TLS and authentication. Its models are left out: th
 """
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
@@ -32,6 +33,8 @@ from clusters.objects import Json, text
 CONNECT_SECONDS = 3
 READ_SECONDS = 15
 PAGE_SIZE = 500
+# A watcher has one open for each kind. Any beyond this are closed after each call, with a warning.
+KEPT_CONNECTIONS = 40
 # A refusal quotes the object that it refuses, and is stored.
 LONGEST_MESSAGE = 8192
 FIELD_MANAGER = "gpuplane"
@@ -45,9 +48,15 @@ _ERRORS = {403: Forbidden, 404: NotFound, 409: Conflicting, 410: Expired}
 
 class Kube:
     def __init__(self, configuration: Configuration) -> None:
-        configuration.connection_pool_maxsize = 20
+        configuration.connection_pool_maxsize = KEPT_CONNECTIONS
         self.configuration = configuration
         self._pool = RESTClientObject(configuration).pool_manager
+
+    @property
+    def authority(self) -> str:
+        """The certificates that the API server's is checked against, in PEM. Empty if none were given."""
+        path = self.configuration.ssl_ca_cert
+        return Path(path).read_text() if path else self.configuration.ca_cert_data or ""
 
     def get(self, resource: Resource, name: str, namespace: str = "") -> Json:
         return self.request("GET", resource.path(name, namespace))

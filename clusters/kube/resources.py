@@ -25,6 +25,8 @@ class Resource:
         return "/".join([self.root, *parts])
 
 
+RBAC = "rbac.authorization.k8s.io"
+
 NODES = Resource("v1", "nodes")
 PODS = Resource("v1", "pods")
 NAMESPACES = Resource("v1", "namespaces")
@@ -34,8 +36,8 @@ SERVICES = Resource("v1", "services")
 SERVICE_ACCOUNTS = Resource("v1", "serviceaccounts")
 RESOURCE_QUOTAS = Resource("v1", "resourcequotas")
 NETWORK_POLICIES = Resource("networking.k8s.io/v1", "networkpolicies")
-ROLE_BINDINGS = Resource("rbac.authorization.k8s.io/v1", "rolebindings")
-CLUSTER_ROLES = Resource("rbac.authorization.k8s.io/v1", "clusterroles")
+ROLE_BINDINGS = Resource(f"{RBAC}/v1", "rolebindings")
+CLUSTER_ROLES = Resource(f"{RBAC}/v1", "clusterroles")
 MUTATING_WEBHOOKS = Resource("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
 VALIDATING_WEBHOOKS = Resource("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations")
 DATA_VOLUMES = Resource("cdi.kubevirt.io/v1beta1", "datavolumes")

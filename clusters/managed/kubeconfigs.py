@@ -2,7 +2,6 @@
 
 import base64
 from datetime import datetime, timedelta
-from pathlib import Path
 
 import yaml
 from django.db import transaction
@@ -58,7 +57,7 @@ def end_unbacked(rows: QuerySet[Kubeconfig]) -> None:
     for row in rows.exclude(made_by=None).select_related("made_by", "namespace", "tenant"):
         assert row.made_by
         maker = Caller.in_tenant(row.made_by, row.tenant_id)
-        if not (maker.reach.covers(row.tenant_id) and maker.has("add", Kubeconfig)):
+        if not maker.may("add", Kubeconfig, row.tenant_id):
             with transaction.atomic():
                 events.record(row, "Revoked", "Revoked, because whoever fetched it lost their access.")
                 row.delete()
@@ -106,7 +105,7 @@ def _token_for(api: Kube, row: Kubeconfig, seconds: int) -> tuple[str, datetime]
 def _file(namespace: Namespace, api: Kube, token: str) -> str:
     cluster, own = namespace.cluster, api.configuration
     server = {"server": cluster.tenant_api_url or own.host}
-    if authority := Path(own.ssl_ca_cert).read_text() if own.ssl_ca_cert else own.ca_cert_data:
+    if authority := api.authority:
         server["certificate-authority-data"] = base64.b64encode(authority.encode()).decode()
     if own.tls_server_name and not cluster.tenant_api_url:
         server["tls-server-name"] = own.tls_server_name

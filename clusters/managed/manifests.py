@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from clusters.kube.resources import RBAC
 from clusters.models import Kubeconfig, Namespace
 from clusters.objects import Json, names
 
@@ -9,7 +10,6 @@ LABELS = names.MANAGED_BY | {names.MANAGED_NAMESPACE: "true"}
 POD_SECURITY = "pod-security.kubernetes.io/enforce"
 # A hoster's stricter level stays.
 SAFE_LEVELS = ("baseline", "restricted")
-_RBAC = "rbac.authorization.k8s.io"
 _NETWORKING = "networking.k8s.io/v1"
 
 
@@ -47,9 +47,9 @@ def of_namespace(namespace: Namespace, neighbours: Collection[str]) -> list[Json
     critical = ["system-cluster-critical", "system-node-critical"]
     subjects = [
         {"kind": "ServiceAccount", "name": account_name(namespace), "namespace": names.ACCESS_NAMESPACE},
-        {"kind": "Group", "apiGroup": _RBAC, "name": group_name(namespace)},
+        {"kind": "Group", "apiGroup": RBAC, "name": group_name(namespace)},
     ]
-    role = {"apiGroup": _RBAC, "kind": "ClusterRole", "name": "edit"}
+    role = {"apiGroup": RBAC, "kind": "ClusterRole", "name": "edit"}
     return [
         inside(_NETWORKING, "NetworkPolicy", "isolation", spec=isolation),
         inside(_NETWORKING, "NetworkPolicy", "ssh", spec=ssh),
@@ -64,7 +64,7 @@ def of_namespace(namespace: Namespace, neighbours: Collection[str]) -> list[Json
             names.ACCESS_NAMESPACE,
             automountServiceAccountToken=False,
         ),
-        inside(f"{_RBAC}/v1", "RoleBinding", "tenant", roleRef=role, subjects=subjects),
+        inside(f"{RBAC}/v1", "RoleBinding", "tenant", roleRef=role, subjects=subjects),
     ]
 
 

@@ -13,6 +13,7 @@ from clusters.managed import kubeconfigs, manifests
 from clusters.models import Kubeconfig, Namespace, NamespaceJob
 from clusters.objects import Json, names
 from clusters.objects.reading import dig, messages
+from clusters.objects.reading.paths import is_terminating
 from core.jobs import Clock
 from core.leases import Lease
 from tenants import events
@@ -81,7 +82,7 @@ class _Reconciler:
 
     def _converge(self, namespace: Namespace, live: Json | None, objects: list[Json]) -> tuple[str, str]:
         """Returns the namespace's reason and message."""
-        if live is None or "deletionTimestamp" in live["metadata"]:
+        if live is None or is_terminating(live):
             return Namespace.QUEUED, "It is about to be created."
         try:
             self._secure(live)

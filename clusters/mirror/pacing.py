@@ -18,8 +18,10 @@ class Pace:
 
     def __init__(self) -> None:
         self._arrivals: dict[str, float] = {}
+        self._reported_at = 0.0
 
     def see(self, seen: Facts, now: float) -> None:
+        self._reported_at = now
         if isinstance(seen, Pod) and seen.is_live and names.GATE in seen.gates:
             self._arrivals.setdefault(seen.uid, now)
         else:
@@ -28,4 +30,5 @@ class Pace:
     def seconds_to_gather(self, now: float) -> float:
         self._arrivals = {uid: at for uid, at in self._arrivals.items() if now - at < NEW_FOR_SECONDS}
         behind_the_first = max(0, len(self._arrivals) - 1)
-        return min(LONGEST_SECONDS, SHORTEST_SECONDS + SECONDS_PER_POD * behind_the_first)
+        between_reports = min(LONGEST_SECONDS, SHORTEST_SECONDS + SECONDS_PER_POD * behind_the_first)
+        return max(SHORTEST_SECONDS, between_reports - (now - self._reported_at))

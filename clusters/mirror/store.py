@@ -30,6 +30,8 @@ class Change:
 
     version: int
     facts: Facts | None
+    # When it was heard of, if that wasn't just now.
+    at: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def apply_changes(cluster_id: UUID, kind: Kind, changes: list[Change]) -> list[F
     if not news:
         return []
     feed.resource_version = news[-1].version
-    feed.synced_at = timezone.now()
+    feed.synced_at = news[-1].at or timezone.now()
     seen = [change.facts for change in news if change.facts]
     return _write(feed, kind, seen, _stored(feed, uid__in={facts.uid for facts in seen}))
 

@@ -115,16 +115,19 @@ class ClusterWatcher(threading.Thread):
         while not self.stopping.is_set():
             # The last watch has told of everything that happened before it was opened.
             since, opened_at, opened = opened_at, timezone.now(), time.monotonic()
-            for event in self._api.watch(kind.resource, str(version), self._watch_seconds):
+            events = self._api.watch(kind.resource, str(version), self._watch_seconds)
+            # The server ends it by then. What a stalled link delivers later says nothing of the time since.
+            over_at = timezone.now() + timedelta(seconds=self._watch_seconds)
+            for event in events:
                 obj = event["object"]
                 version = int(obj["metadata"]["resourceVersion"])
                 seen = None if event["type"] == "BOOKMARK" else store.readable(kind, obj)
                 if event["type"] == "DELETED":
                     seen = seen or kind.facts(uid=obj["metadata"]["uid"], name="")
                     seen = _deleted(seen, obj["metadata"], since)
-                self._reports.put((kind, store.Change(version, seen)))
+                self._reports.put((kind, store.Change(version, seen, min(timezone.now(), over_at))))
                 watchdog.feed()
-            self._reports.put((kind, Heard(timezone.now())))
+            self._reports.put((kind, Heard(min(timezone.now(), over_at))))
             watchdog.feed()
             # A server that ends every watch at once must not be asked in a tight loop.
             self.stopping.wait(opened + 0.5 - time.monotonic())

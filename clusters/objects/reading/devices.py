@@ -7,7 +7,7 @@ from clusters.objects import Json, quantities
 from clusters.objects.facts import devices
 from clusters.objects.facts.devices import DRIVER, Selection, qualified
 from clusters.objects.reading import device_selectors
-from clusters.objects.reading.paths import dig
+from clusters.objects.reading.paths import dig, is_terminating
 
 _KEEPS_CLAIMS_OFF = ("NoSchedule", "NoExecute")
 
@@ -123,7 +123,7 @@ def _claim(obj: Json) -> Json:
             for each in results
             if not each.get("adminAccess")
         ],
-        "terminating": bool(obj["metadata"].get("deletionTimestamp")),
+        "terminating": is_terminating(obj),
         "reserved_for": [each["uid"] for each in dig(obj, "status", "reservedFor") or []],
     }
 

@@ -13,3 +13,7 @@ def dig(obj: Any, *path: str) -> Any:
 
 def condition(obj: Json, kind: str) -> Json:
     return next((c for c in dig(obj, "status", "conditions") or [] if c.get("type") == kind), {})
+
+
+def is_terminating(obj: Json) -> bool:
+    return bool(obj["metadata"].get("deletionTimestamp"))

@@ -2,7 +2,7 @@
 
 from clusters.objects import Json, facts, names, quantities
 from clusters.objects.reading import disks
-from clusters.objects.reading.paths import dig
+from clusters.objects.reading.paths import dig, is_terminating
 
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
 
@@ -15,7 +15,7 @@ def _claim_or_volume(obj: Json) -> Json:
         "access_modes": spec.get("accessModes") or [],
         "is_block": spec.get("volumeMode") == "Block",
         "attributes_class": spec.get("volumeAttributesClassName") or "",
-        "terminating": bool(obj["metadata"].get("deletionTimestamp")),
+        "terminating": is_terminating(obj),
     }
 
 

@@ -3,7 +3,7 @@
 from clusters.objects import Json, facts, names
 from clusters.objects.facts.workloads import USUAL_GRACE_SECONDS
 from clusters.objects.reading import devices, groups, guest_devices, guest_status, pod_status, scheduling
-from clusters.objects.reading.paths import dig
+from clusters.objects.reading.paths import dig, is_terminating
 
 _OUR_ANNOTATIONS = (names.DEVICES, names.GPUS, names.SPOT, names.ATTACHMENT)
 _DEFAULT_SCHEDULER = "default-scheduler"
@@ -18,7 +18,7 @@ def _runnable(obj: Json, template: Json) -> Json:
         "labels": dig(template, "metadata", "labels") or {},
         "annotations": {k: annotations[k] for k in _OUR_ANNOTATIONS if k in annotations},
         "owner": next((owner for owner in owners if owner.get("controller")), None),
-        "terminating": bool(obj["metadata"].get("deletionTimestamp")),
+        "terminating": is_terminating(obj),
         "finished": dig(obj, "status", "phase") in ("Succeeded", "Failed"),
         "succeeded": dig(obj, "status", "phase") == "Succeeded",
         "group": groups.membership(template),

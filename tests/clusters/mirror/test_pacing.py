@@ -23,8 +23,15 @@ def test_pods_that_come_one_after_another_are_each_reported_at_once():
 
 
 def test_a_queue_at_the_gate_is_reported_in_batches():
-    assert after_a_burst().seconds_to_gather(now=1) == LONGEST_SECONDS
+    assert after_a_burst().seconds_to_gather(now=0) == LONGEST_SECONDS
+
+
+def test_a_lull_after_a_burst_counts_as_time_gathered():
+    assert after_a_burst().seconds_to_gather(now=LONGEST_SECONDS / 4) == LONGEST_SECONDS * 3 / 4
+    assert after_a_burst().seconds_to_gather(now=LONGEST_SECONDS) == SHORTEST_SECONDS
 
 
 def test_pods_that_wait_for_capacity_do_not_slow_those_that_come_later():
-    assert after_a_burst().seconds_to_gather(now=NEW_FOR_SECONDS) == SHORTEST_SECONDS
+    pace = after_a_burst()
+    pace.see(pod("later"), now=NEW_FOR_SECONDS)
+    assert pace.seconds_to_gather(now=NEW_FOR_SECONDS) == SHORTEST_SECONDS
