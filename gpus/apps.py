@@ -13,7 +13,7 @@ class GPUsConfig(AppConfig):
         from gpus.allocation import quotas
         from gpus.billing import former_tenants
         from gpus.inventory import audiences
-        from tenants import tenancy
+        from tenants import suspension, tenancy
         from tenants.models import Tenant
 
         def set_default_quota(tenant: Any, **signal: Any) -> None:
@@ -32,4 +32,4 @@ class GPUsConfig(AppConfig):
         for listed in audiences.LISTS.values():
             post_delete.connect(strike_off, listed.model, weak=False, dispatch_uid=self.name)
         tenancy.tenant_created.connect(set_default_quota, weak=False, dispatch_uid=self.name)
-        tenancy.suspension_changed.connect(request_passes, weak=False, dispatch_uid=self.name)
+        suspension.changed.connect(request_passes, weak=False, dispatch_uid=self.name)

@@ -29,7 +29,7 @@ from gpus.admission import installing, wsgi
 from gpus.allocation import devices, loading, quotas, reservations
 from gpus.inventory import classes
 from gpus.models import GPUDevice, Workload
-from gpus.passes import committing, running
+from gpus.passes import committing, memories, reloading, running
 from gpus.planner.state.plan import Plan
 from tenants import events, records, tenancy
 from tests.world_api import WorldApi
@@ -107,7 +107,7 @@ class World:
         monkeypatch.setattr(connection, "connect", lambda cluster: self.api)
         monkeypatch.setattr(installing, "TAKES_EFFECT_SECONDS", 0)
         # A snapshot ages by the real clock, and a slow test must take the same course as a fast one.
-        monkeypatch.setattr(loading.Loader, "is_due", False)
+        monkeypatch.setattr(loading.Loader, "_seconds_past_due", -1)
         self.cluster = enrolment.add("east", mode="enforce", actor=ACTOR)
         for kind in KINDS:
             self.serve(kind.facts)
@@ -122,7 +122,12 @@ class World:
 
     def restart(self):
         """Forget everything that isn't in the database."""
-        self.monkeypatch.setattr(running, "_memories", {})
+        memories.keep_only(())
+
+    def reload(self):
+        """Read everything again beside the passes. The next one goes on from there."""
+        memories.ask_for_successor(self.cluster.pk)
+        reloading.run(self.cluster.pk)
 
     # What the hoster and the tenants do.
 

@@ -11,7 +11,8 @@ from clusters.objects.facts import Pod
 from clusters.objects.names import REQUIRED
 from gpus.domain.dra import own_claims
 from gpus.domain.ledger_rows import Attachment
-from gpus.domain.offers import Offers, with_tolerations
+from gpus.domain.offers import Offers
+from gpus.domain.tolerations import with_tolerations
 
 _OPEN_GATE = {"schedulingGates": [{"name": names.GATE, "$patch": "delete"}]}
 

@@ -9,7 +9,7 @@ from clusters.objects import Json, names
 from clusters.objects.reading import dig
 from gpus.admission import spread
 from gpus.admission.review import Review
-from gpus.domain.offers import is_among
+from gpus.domain.tolerations import is_among, tolerations_of
 
 _TERMS = ("spec", "affinity", "nodeAffinity", names.REQUIRED, "nodeSelectorTerms")
 
@@ -23,7 +23,7 @@ def admit(review: Review) -> None:
 
 def _keep_tolerations(review: Review, old: Json) -> None:
     """Only a class's: to drop one of the pod's own stays the error that it is without gpuplane."""
-    of_classes = [toleration for offer in review.offers.all for toleration in offer.tolerations]
+    of_classes = tolerations_of(review.offers.all)
     had, sent = (dig(pod, "spec", "tolerations") or [] for pod in (old, review.obj))
     dropped = [each for each in had if is_among(each, of_classes) and each not in sent]
     if dropped:

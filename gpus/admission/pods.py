@@ -17,7 +17,8 @@ from gpus.allocation import grants
 from gpus.allocation.grants import Grant
 from gpus.domain import asks
 from gpus.domain.dra_source import is_from_dra
-from gpus.domain.offers import Offer, excess, with_tolerations
+from gpus.domain.offers import Offer, excess
+from gpus.domain.tolerations import tolerations_of, with_tolerations
 from gpus.models import GPUDevice
 
 
@@ -105,7 +106,7 @@ def _admit_launcher(review: Review, pod: Pod) -> None:
     owners = [offer for offer in review.offers.all if offer.resource in asked and offer.is_for_vms]
     if len(owners) > len(asked) and (granted := _granted_classes(pod)):
         owners = [offer for offer in owners if offer.id in granted]
-    _gate(review, pod, [toleration for offer in owners for toleration in offer.tolerations])
+    _gate(review, pod, tolerations_of(owners))
 
 
 def _granted_classes(pod: Pod) -> set[UUID]:

@@ -40,6 +40,10 @@ def read_new(review: Review, kind: type[W]) -> W:
 
 def admit(review: Review, workload: Runnable, grant: Grant) -> UUID:
     """The attachment id to stamp. An id in no ledger is safe too: the pass judges that pod afresh."""
+    if attaching.can_go_together(workload, grant):
+        # No quota or budget would refuse it here, and a pass checks a hundred such pods in one transaction.
+        attaching.refuse_for_good(review.cluster, grant)
+        return new_id()
     can_wait = workload.owner is not None
     # Another pod may have a claim that it names, and then it takes nothing more. Only a pass can tell.
     may_share = any(ask.is_shareable for ask in workload.device_asks)

@@ -3,7 +3,7 @@
 The check and the write share one transaction, under the tenant's and the cluster's locks.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from uuid import UUID
@@ -17,7 +17,8 @@ from clusters.objects import names
 from clusters.objects.facts import Pod, Runnable
 from core.compiled_queries import compiled
 from core.errors import Conflict
-from gpus.allocation import class_changes, entitlement, grants, ledger, quota_lines, quotas
+from core.fields import new_id
+from gpus.allocation import class_changes, entitlement, grants, ledger, quota_checks, quota_lines
 from gpus.allocation.grants import Grant
 from gpus.domain import asks, firm_ends, groups, transitions
 from gpus.domain.ledger_rows import Device, on_demand_name
@@ -62,34 +63,70 @@ def attach(
     return class_changes.take_first(cluster, grant.tenant_id, workload, options)
 
 
-def _attach(cluster: Cluster, workload: Runnable, grant: Grant, seen: bool, ended: Collection[UUID]) -> UUID:
-    lineage = family.lock(grant.tenant_id)
+def can_go_together(workload: Runnable, grant: Grant) -> bool:
+    """Whether it is a controller's pod that needs nothing but new devices, and so can be checked among others."""
+    is_plain = not (grant.held or grant.fallbacks or asks.claim_owner(workload))
+    return is_plain and isinstance(workload, Pod) and workload.owner is not None
+
+
+@transaction.atomic(savepoint=False)
+def attach_together(cluster: Cluster, starts: Sequence[tuple[Runnable, Grant]]) -> None:
+    """One tenant's pods, which exist and `can_go_together`. If one would be refused, all are."""
+    lineage = family.lock(starts[0][1].tenant_id)
+    for workload, grant in {id(grant): (workload, grant) for workload, grant in starts}.values():
+        _refuse_unless_allowed(lineage, cluster, workload, grant)
+    attachments, devices = [], []
+    for workload, grant in starts:
+        attachments.append(attachment := _attachment(cluster, workload, grant, seen=True))
+        devices += _on_demand(attachment, workload, grant)
+    quota_checks.check(lineage, list(map(quota_lines.line_of, devices)))
+    with ledger.editing(cluster.pk, nudge=False) as edit:
+        edit.add_all(Attachment, attachments)
+        edit.add_all(GPUDevice, devices)
+
+
+def refuse_for_good(cluster: Cluster, grant: Grant) -> None:
+    """Those of `attach`'s refusals that a plain pod can't wait out. It takes no lock."""
+    lineage = family.lineage(grant.tenant_id)
+    entitlement.refuse_unless_entitled(lineage, grant.counts)
+    entitlement.refuse_unless_offered(lineage, cluster.pk, grant.on_demand.keys() - grant.shared)
+
+
+def _refuse_unless_allowed(lineage: list[Tenant], cluster: Cluster, workload: Runnable, grant: Grant) -> None:
     may_go_inside = not grant.held and grant.on_demand.keys() <= grant.shared
     inside = entitlement.Place(cluster.pk, workload.namespace) if may_go_inside else None
     entitlement.refuse_unless_allowed(lineage, grant.counts, inside)
     entitlement.refuse_unless_offered(lineage, cluster.pk, grant.on_demand.keys() - grant.shared)
+
+
+def _attachment(cluster: Cluster, workload: Runnable, grant: Grant, seen: bool) -> Attachment:
+    return Attachment(
+        cluster=cluster,
+        tenant_id=grant.tenant_id,
+        kind=kind_of(workload),
+        namespace=workload.namespace,
+        name=workload.name,
+        uid=workload.uid if seen else "",
+        owner_uid=workload.owner.uid[:64] if workload.owner else "",
+        claim_owner=asks.claim_owner(workload),
+    )
+
+
+def _attach(cluster: Cluster, workload: Runnable, grant: Grant, seen: bool, ended: Collection[UUID]) -> UUID:
+    lineage = family.lock(grant.tenant_id)
+    _refuse_unless_allowed(lineage, cluster, workload, grant)
     with ledger.editing(cluster.pk, nudge=False) as edit:
-        attachment = Attachment(
-            cluster=cluster,
-            tenant_id=grant.tenant_id,
-            kind=kind_of(workload),
-            namespace=workload.namespace,
-            name=workload.name,
-            uid=workload.uid if seen else "",
-            owner_uid=workload.owner.uid[:64] if workload.owner else "",
-            claim_owner=asks.claim_owner(workload),
-        )
+        attachment = _attachment(cluster, workload, grant, seen)
         for earlier in Attachment.objects.filter(pk__in=ended) if ended else ():
             edit.change(earlier, ended=True)
         retried = _retried(attachment, workload)
         freed = [
             device for earlier in retried for device in earlier.devices.filter(type=DeviceType.ON_DEMAND)
         ]
-        devices = [_on_demand(attachment, offer.id, count) for offer, count in grant.on_demand.items()]
-        is_provisional = grant.is_provisional or not _fits_quotas(lineage, workload, freed, devices)
-        for device in devices:
-            device.provisional, device.group = is_provisional, groups.key_of(workload)
-            device.spot = asks.is_spot(workload)
+        devices = _on_demand(attachment, workload, grant)
+        if not (grant.is_provisional or _fits_quotas(lineage, workload, freed, devices)):
+            for device in devices:
+                device.provisional = True
         for earlier in retried:
             detach(edit, earlier)
         edit.add(attachment)
@@ -107,11 +144,11 @@ def _fits_quotas(
     """False if they fit only by ending before a booking starts, which depends on when they do. Otherwise it refuses."""
     lines = [*(quota_lines.line_of(device, -1) for device in freed), *map(quota_lines.line_of, new)]
     try:
-        quotas.check(lineage, lines)
+        quota_checks.check(lineage, lines)
     except Conflict:
         if not (end := firm_ends.of_workload(workload, timezone.now(), ledger.clearing())):
             raise
-        quotas.check(lineage, [line._replace(ends_at=end) if line.gpus > 0 else line for line in lines])
+        quota_checks.check(lineage, [line._replace(ends_at=end) if line.gpus > 0 else line for line in lines])
         return False
     return True
 
@@ -161,19 +198,25 @@ def _take(edit: ledger.Edit, workload: Runnable, attachment: Attachment, hold: D
     edit.apply(device, transitions.attach(device.as_plain(), attachment.as_plain(), When(timezone.now())))
 
 
-def _on_demand(attachment: Attachment, class_id: UUID, count: int) -> GPUDevice:
-    device = GPUDevice(
-        cluster_id=attachment.cluster_id,
-        tenant_id=attachment.tenant_id,
-        gpu_class_id=class_id,
-        count=count,
-        type=DeviceType.ON_DEMAND,
-        attachment=attachment,
-        reason=Reason.WAITING_FOR_WORKLOAD,
-        message="It is placed as soon as its workload shows in the cluster.",
-    )
-    device.name = on_demand_name(attachment.name, device.pk)
-    return device
+def _on_demand(attachment: Attachment, workload: Runnable, grant: Grant) -> list[GPUDevice]:
+    return [
+        GPUDevice(
+            id=(device_id := new_id()),
+            name=on_demand_name(attachment.name, device_id),
+            cluster_id=attachment.cluster_id,
+            tenant_id=attachment.tenant_id,
+            gpu_class_id=offer.id,
+            count=count,
+            type=DeviceType.ON_DEMAND,
+            attachment=attachment,
+            provisional=grant.is_provisional,
+            group=groups.key_of(workload),
+            spot=asks.is_spot(workload),
+            reason=Reason.WAITING_FOR_WORKLOAD,
+            message="It is placed as soon as its workload shows in the cluster.",
+        )
+        for offer, count in grant.on_demand.items()
+    ]
 
 
 def _refuse_beyond_pool(attachment: Attachment, device: GPUDevice) -> None:

@@ -12,10 +12,10 @@ from clusters import pass_state
 from core import jobs, money
 from core.errors import Conflict, Forbidden, Invalid
 from core.leases import Lease
+from core.wording import moment
 from gpus.allocation import recall
 from gpus.billing import spending
 from gpus.domain.budgets import AtEnd, Period, Standing, percentages
-from gpus.domain.wording import moment
 from gpus.models import Budget
 from gpus.models.fields import LARGEST_AMOUNT
 from tenants import events, family, records

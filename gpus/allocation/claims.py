@@ -8,9 +8,9 @@ from django.db import transaction
 from django.utils import timezone
 
 from clusters.objects.facts import Vm
-from gpus.allocation import entitlement, ledger, quotas
+from gpus.allocation import entitlement, ledger, quota_checks
+from gpus.domain import ledger_rows
 from gpus.domain.keys import namespace_in, vm_key
-from gpus.domain.ledger_rows import derived_id
 from gpus.domain.offers import Offer
 from gpus.domain.quota_arithmetic import Line
 from gpus.models import Claim
@@ -67,14 +67,14 @@ def _write(
             class_id: wanted.get(class_id, 0) - had.get(class_id, 0)
             for class_id in wanted.keys() | had.keys()
         }
-        quotas.check(
+        quota_checks.check(
             lineage, [Line("claim", tenant_id, cluster_id, c, more, owner) for c, more in growth.items()]
         )
         for class_id, count in wanted.items():
             if claim := known.pop(class_id, None):
                 edit.change(claim, count=count if may_shrink else max(count, claim.count), **write)
             else:
-                claim_id = derived_id(cluster_id, "claim", owner, class_id)
+                claim_id = ledger_rows.claim_id(cluster_id, owner, class_id)
                 where = {"tenant_id": tenant_id, "cluster_id": cluster_id, "gpu_class_id": class_id}
                 edit.add(Claim(id=claim_id, owner=owner, count=count, **where, **write))
         for claim in known.values() if may_shrink else ():

@@ -1,18 +1,17 @@
 """Giving a workload another class of its resource name, as far as its tenant's quotas and rights allow."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple, TypeVar
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Q
 
 from clusters.models import ClassFallback, Cluster
 from clusters.objects import names
 from clusters.objects.facts import Pod, Runnable
 from core.errors import Refusal
-from gpus.allocation import entitlement, ledger, quota_lines, quotas
+from gpus.allocation import entitlement, ledger, quota_checks, quota_lines, quotas
 from gpus.domain import ledger_rows
 from gpus.domain.offers import Offer, refuse_if_deleted
 from gpus.domain.phases import DeviceType, Phase
@@ -72,14 +71,35 @@ def switch(cluster_id: UUID, *wanted: ledger_rows.Device) -> None:
     """
     lineage = family.lock(wanted[0].tenant_id)
     with ledger.editing(cluster_id, nudge=False) as edit:
-        changes = list(filter(None, map(_Change.of, wanted)))
+        changes = list(_changes(cluster_id, wanted))
+        for gpu_class in dict.fromkeys(change.gpu_class for change in changes):
+            refuse_if_deleted(gpu_class.offer)
+            entitlement.refuse_unless_allowed(lineage, [gpu_class.offer])
+            entitlement.refuse_unless_offered(lineage, cluster_id, [gpu_class.offer])
+        quota_checks.check(lineage, [line for change in changes for line in change.lines()])
+        for ends_by in {change.ends_by for change in changes}:
+            alike = [change.device for change in changes if change.ends_by == ends_by]
+            edit.change_all(GPUDevice, alike, provisional=False, ends_by=ends_by)
         for change in changes:
-            refuse_if_deleted(change.gpu_class.offer)
-            entitlement.refuse_unless_allowed(lineage, [change.gpu_class.offer])
-            entitlement.refuse_unless_offered(lineage, cluster_id, [change.gpu_class.offer])
-        quotas.check(lineage, [line for change in changes for line in change.lines()])
-        for change in changes:
-            change.write(edit)
+            change.write_class(edit)
+
+
+def _changes(cluster_id: UUID, wanted: Sequence[ledger_rows.Device]) -> Iterator["_Change"]:
+    """In three queries, since a group has hundreds of members."""
+    unstarted = GPUDevice.objects.filter(type=DeviceType.ON_DEMAND, attachment__pod_uid="")
+    devices = unstarted.select_related("attachment").in_bulk([each.id for each in wanted])
+    classes = GPUClass.objects.in_bulk({each.gpu_class_id for each in wanted})
+    owners = {device.attachment.claim_owner for device in devices.values() if device.attachment}
+    of_owners = Claim.objects.filter(cluster=cluster_id, owner__in=owners)
+    claims = {(claim.owner, claim.gpu_class_id): claim for claim in of_owners}
+    for each in wanted:
+        device, gpu_class = devices.get(each.id), classes.get(each.gpu_class_id)
+        if not (device and (start := device.attachment) and gpu_class):
+            continue
+        if device.provisional or (start.started_at is None and device.gpu_class_id != gpu_class.pk):
+            has_claim_to_move = start.kind == names.VMI and (start.claim_owner, gpu_class.pk) not in claims
+            claim = claims.get((start.claim_owner, device.gpu_class_id)) if has_claim_to_move else None
+            yield _Change(device, gpu_class, claim, each.ends_by)
 
 
 class _Change(NamedTuple):
@@ -88,23 +108,6 @@ class _Change(NamedTuple):
     # A VM's claim goes with its start, or a quota for all classes would count both.
     claim: Claim | None
     ends_by: datetime | None
-
-    @classmethod
-    def of(cls, wanted: ledger_rows.Device) -> "_Change | None":
-        unstarted = {"type": DeviceType.ON_DEMAND, "attachment__pod_uid": ""}
-        is_new = Q(provisional=True) | (Q(attachment__started_at=None) & ~Q(gpu_class=wanted.gpu_class_id))
-        device = (
-            GPUDevice.objects.filter(is_new, pk=wanted.id, **unstarted).select_related("attachment").first()
-        )
-        gpu_class = GPUClass.objects.filter(pk=wanted.gpu_class_id).first()
-        if not (device and device.attachment and gpu_class):
-            return None
-        of_owner = Claim.objects.filter(cluster=device.cluster_id, owner=device.attachment.claim_owner)
-        claims = {claim.gpu_class_id: claim for claim in of_owner}
-        has_claim_to_move = device.attachment.kind == names.VMI and gpu_class.pk not in claims
-        return cls(
-            device, gpu_class, claims.get(device.gpu_class_id) if has_claim_to_move else None, wanted.ends_by
-        )
 
     def lines(self) -> list[Line]:
         old = quota_lines.line_of(self.device, -1)
@@ -121,13 +124,12 @@ class _Change(NamedTuple):
             declared._replace(gpu_class_id=new.gpu_class_id),
         ]
 
-    def write(self, edit: ledger.Edit) -> None:
-        device, gpu_class, claim, ends_by = self
-        edit.change(device, provisional=False, ends_by=ends_by)
+    def write_class(self, edit: ledger.Edit) -> None:
+        device, gpu_class, claim, _ = self
         if gpu_class.pk == device.gpu_class_id:
             return
         if claim:
-            claim_id = ledger_rows.derived_id(claim.cluster_id, "claim", claim.owner, gpu_class.pk)
+            claim_id = ledger_rows.claim_id(claim.cluster_id, claim.owner, gpu_class.pk)
             where = {"tenant_id": claim.tenant_id, "cluster_id": claim.cluster_id, "gpu_class": gpu_class}
             edit.add(Claim(id=claim_id, owner=claim.owner, count=claim.count, **where))
             edit.delete(claim)

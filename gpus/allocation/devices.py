@@ -15,7 +15,15 @@ from clusters.models import Cluster
 from clusters.objects import names
 from core.errors import Conflict, Invalid
 from core.fields import refuse_past
-from gpus.allocation import attaching, budget_checks, entitlement, extensions, ledger, quota_lines, quotas
+from gpus.allocation import (
+    attaching,
+    budget_checks,
+    entitlement,
+    extensions,
+    ledger,
+    quota_checks,
+    quota_lines,
+)
 from gpus.domain import firm_ends, holds, offers, transitions
 from gpus.domain.node_health import Health
 from gpus.domain.phases import ANYWHERE, DeviceType, OnExpiry, Phase
@@ -80,7 +88,7 @@ def order(
             reason=wait.reason,
             message=wait.message,
         )
-        quotas.check(lineage, [quota_lines.line_of(device)])
+        quota_checks.check(lineage, [quota_lines.line_of(device)])
         records.create(device, actor=actor, message=f"Ordered {gpus(count, offer.name)} in {cluster}.")
         edit.touch(GPUDevice, [device.pk])
     return device
@@ -126,7 +134,7 @@ def _check_sharing(lineage: list[Tenant], hold: GPUDevice, namespace: str) -> No
         hold.gpu_class.offer.refuse_above_max_count(hold.count, "for_namespace")
     # It may have covered what the VMs of its old namespace declare.
     old = quota_lines.line_of(hold, -1)
-    quotas.check(
+    quota_checks.check(
         lineage, [old, old._replace(kind="shared" if namespace else "held", gpus=hold.count, owner=namespace)]
     )
 
@@ -138,7 +146,9 @@ def _check_later_end(
     changed = replace(device.as_plain(), **changes)
     old, new = (firm_ends.of_device(each, ledger.clearing()) for each in (device.as_plain(), changed))
     if old and old < (new or NEVER):
-        quotas.check(lineage, [quota_lines.line_of(device)._replace(begins_at=old, ends_at=new or NEVER)])
+        quota_checks.check(
+            lineage, [quota_lines.line_of(device)._replace(begins_at=old, ends_at=new or NEVER)]
+        )
         attr = "expires_at" if "expires_at" in changes else "on_expiry"
         extensions.refuse_if_booked(edit, device.cluster, [device.node], [changed], attr)
 
@@ -297,9 +307,9 @@ def _delete(edit: ledger.Edit, device: GPUDevice, why: str, actor: str) -> None:
     # An idle hold that expired before any pass noticed is billed only until then.
     ends = [] if device.attachment_id or not device.expires_at else [device.expires_at]
     down = Node.objects.filter(cluster=device.cluster_id, name=device.node, health=Health.DOWN)
-    when = When(
-        timezone.now(), min([*ends, *filter(None, down.values_list("health_since", flat=True))], default=None)
-    )
+    end = min([*ends, *filter(None, down.values_list("health_since", flat=True))], default=None)
+    # The node may have come back since the last pass saw it down.
+    when = When(timezone.now(), end, estimated=end is not None and end not in ends)
     events.record(device, "Deleted", why, actor=actor)
     edit.apply(device, transitions.end(device.as_plain(), when))
 

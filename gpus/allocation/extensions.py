@@ -7,10 +7,10 @@ from django.utils import timezone
 
 from clusters.models import Cluster
 from core.errors import Conflict
+from core.wording import moment
 from gpus.allocation import ledger, loading
 from gpus.domain.ledger_rows import Record
 from gpus.domain.phases import ReservationPhase
-from gpus.domain.wording import moment
 from gpus.models import Reservation
 from gpus.planner.placing import timetable
 
@@ -27,7 +27,7 @@ def refuse_if_booked(
     extended = {row.id for row in longer}
     if not (others := [each.pk for each in booked_on(cluster.pk, nodes) if each.pk not in extended]):
         return
-    if since := timetable.first_broken(loading.load(cluster), longer, timezone.now()):
+    if since := timetable.first_broken(loading.load_rooms(cluster), longer, timezone.now()):
         message = f"Its GPUs are not free from {moment(since)}, so it can't last beyond that."
         raise Conflict("no_room", message, attr)
     # A pass that is deciding on these nodes must look again.

@@ -22,6 +22,7 @@ from gpus.domain.ledger_rows import Device
 from gpus.domain.offers import Offer, Offers, deleted, excess, without_spot
 from gpus.domain.phases import ClassMode, DeviceType
 from gpus.domain.reasons import Reason, Wait
+from gpus.domain.tolerations import tolerations_of
 from gpus.models import Claim, GPUClass, GPUDevice, Reservation, SpotChange
 
 
@@ -48,7 +49,7 @@ class Grant:
 
     @property
     def tolerations(self) -> list[Json]:
-        return [toleration for offer in self.counts for toleration in offer.tolerations]
+        return tolerations_of(self.counts)
 
 
 def resolve(cluster: Cluster, workload: Runnable, offers: Offers) -> Grant:

@@ -4,7 +4,7 @@ A transaction that also needs a tenant's family lock takes that first.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
@@ -46,11 +46,20 @@ class Edit:
         row.save(force_insert=True)
         self.touch(type(row), [row.pk])
 
+    def add_all(self, model: type[LedgerRow], rows: Sequence[LedgerRow]) -> None:
+        model._default_manager.bulk_create(rows)
+        self.touch(model, [row.pk for row in rows])
+
     def change(self, row: LedgerRow, **values: Any) -> None:
         for field, value in values.items():
             setattr(row, field, value)
         row.save(update_fields=list(values))
         self.touch(type(row), [row.pk])
+
+    def change_all(self, model: type[LedgerRow], rows: Sequence[LedgerRow], **values: Any) -> None:
+        """In one statement. The rows in memory are left as they are."""
+        model._default_manager.filter(pk__in=(ids := [row.pk for row in rows])).update(**values)
+        self.touch(model, ids)
 
     def apply(self, device: GPUDevice, transition: Transition) -> None:
         if transition.tick:

@@ -47,7 +47,8 @@ MODELS: dict[type[Record], type[models.LedgerRow]] = {
 }
 # A pass needs these only until they have ended.
 HISTORIES = (ledger_rows.Incident, ledger_rows.AffectedDevice, ledger_rows.Reservation)
-# The journal and the mirror's deletions are kept for longer than this.
+# A snapshot is due after this long at the latest, and is used for as long again while its successor is read.
+# The journal and the mirror's deletions are kept for longer than both together.
 OLDEST_SECONDS = 60
 _OF_DRA = {kind.name for kind in DRA_KINDS}
 
@@ -55,6 +56,11 @@ _OF_DRA = {kind.name for kind in DRA_KINDS}
 def load(cluster: Cluster) -> Snapshot:
     """As fresh as the mirror is: see `Feed.fresh_until`."""
     return Loader(cluster).refresh()
+
+
+def load_rooms(cluster: Cluster) -> Snapshot:
+    """For questions about room, which need none of the rows that only tell tenants of their workloads."""
+    return Loader(cluster, [kind for kind in MODELS if kind is not ledger_rows.Workload]).refresh()
 
 
 @compiled
@@ -80,14 +86,22 @@ class Loader:
     _cursor: int
     _own_entries: set[int]
 
-    def __init__(self, cluster: Cluster) -> None:
-        self.cluster = cluster
+    def __init__(self, cluster: Cluster, kinds: Iterable[type[Record]] = MODELS) -> None:
+        self.cluster, self._kinds = cluster, list(kinds)
         self.namespaces: dict[str, bool] = {}
         self._start(self._settings())
 
     @property
     def is_due(self) -> bool:
-        return time.monotonic() - self._built_at >= min(settings.GPUPLANE_FULL_PASS_SECONDS, OLDEST_SECONDS)
+        return self._seconds_past_due >= 0
+
+    @property
+    def is_overdue(self) -> bool:
+        return self._seconds_past_due >= OLDEST_SECONDS
+
+    @property
+    def _seconds_past_due(self) -> float:
+        return time.monotonic() - self._built_at - min(settings.GPUPLANE_FULL_PASS_SECONDS, OLDEST_SECONDS)
 
     @property
     def guarded(self) -> Guarded:
@@ -102,7 +116,7 @@ class Loader:
             # The hoster's settings are read last, so that they are never older than a pod or device.
             self.cluster = cluster_of(self.cluster.pk)
             if (hoster_settings := self._settings()) == self.snapshot.settings:
-                self._follow_budgets(hoster_settings)
+                self.snapshot.follow(hoster_settings)
                 return self.snapshot
             self._start(hoster_settings)
 
@@ -133,7 +147,7 @@ class Loader:
         self._own_entries = set()
         entries = models.JournalEntry.objects.filter(cluster=self.cluster)
         self._cursor = self._seen_up_to = entries.aggregate(last=Max("pk", default=0))["last"]
-        for kind in MODELS:
+        for kind in self._kinds:
             for record in self._rows(kind, cluster=self.cluster):
                 self.snapshot.store(kind, record.id, record)
 
@@ -166,14 +180,6 @@ class Loader:
             reasons_for_suspension=family.reasons_for_suspension(),
         )
 
-    def _follow_budgets(self, current: HosterSettings) -> None:
-        view = self.snapshot
-        if changed := current.over_budget ^ view.settings.over_budget:
-            view.settings = current
-            view.parking.wake(
-                *(each.id for each in view.devices.where("unplaced") if each.tenant_id in changed)
-            )
-
     def _read_mirror(self, found: Sequence[Feed]) -> None:
         feeds = {feed.kind: feed for feed in found}
         if self.snapshot.offers.from_dra:
@@ -200,8 +206,8 @@ class Loader:
             with transaction.atomic(savepoint=False):
                 locks.lock_cluster(self.cluster.pk)
                 touched = self.unread()
-                for kind, model in MODELS.items():
-                    ids = [UUID(row_id) for row_id in touched.get(model.__name__, ())]
+                for kind in self._kinds:
+                    ids = [UUID(row_id) for row_id in touched.get(MODELS[kind].__name__, ())]
                     found = {record.id: record for record in self._rows(kind, pk__in=ids)} if ids else {}
                     for row_id in ids:
                         self.snapshot.store(kind, row_id, found.get(row_id))

@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from core.errors import Conflict
 from gpus.allocation import ledger
+from gpus.domain.keys import STARTS_TOGETHER, waiter_key
 from gpus.domain.phases import Phase
 from gpus.domain.reasons import FOR_CAPACITY
 from gpus.models import GPUDevice
@@ -39,16 +40,12 @@ class Places:
 
 
 def _places_in(class_id: UUID) -> dict[UUID, int]:
-    rows = (
-        waiting()
-        .filter(gpu_class=class_id)
-        .values_list("pk", "cluster", "group", "reservation", "attachment")
-    )
+    rows = waiting().filter(gpu_class=class_id).values_list("pk", "cluster", *STARTS_TOGETHER)
     queues: dict[UUID, dict[Hashable, int]] = defaultdict(dict)
     found = {}
     for pk, cluster_id, *together in rows:
         places = queues[cluster_id]
-        found[pk] = places.setdefault(next(filter(None, together), pk), len(places) + 1)
+        found[pk] = places.setdefault(waiter_key(together), len(places) + 1)
     return found
 
 
@@ -59,8 +56,8 @@ def promote(device: GPUDevice, *, actor: str) -> GPUDevice:
         if (current := waiting().filter(pk=device.pk).first()) is None:
             why = "is spot work, which is served last" if device.spot else "doesn't wait for capacity"
             raise Conflict("not_waiting", f"{device} {why}, so it has no place in a queue.")
-        together = Q(pk=current.pk)
-        for field in ("group", "reservation_id", "attachment_id"):
+        together = Q()
+        for field in STARTS_TOGETHER:
             together |= Q(**{field: value}) if (value := getattr(current, field)) else Q()
         now = timezone.now()
         for each in waiting().filter(together, cluster=current.cluster_id):

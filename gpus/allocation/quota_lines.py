@@ -1,13 +1,19 @@
 """The rows that count in quotas, as lines for the arithmetic."""
 
+from collections import Counter
 from collections.abc import Collection
 from datetime import datetime
+from functools import reduce
+from operator import or_
+from typing import Any
 from uuid import UUID
 
-from django.db.models import Case, Q, Sum, When
+from django.db.models import Case, F, Q, QuerySet, Sum, When
+from django.db.models.expressions import Combinable
 from django.utils import timezone
 
 from clusters.objects import names
+from core.compiled_queries import compiled
 from gpus.allocation import ledger
 from gpus.domain import firm_ends
 from gpus.domain.keys import held_vm_key
@@ -17,7 +23,7 @@ from gpus.domain.timelines import NEVER
 from gpus.models import Claim, GPUDevice, Reservation
 
 # Beyond this many tenants it is cheaper to read every row than to list their ids.
-_MANY = 200
+MANY_TENANTS = 200
 
 
 def line_of(device: GPUDevice, sign: int = 1) -> Line:
@@ -40,7 +46,7 @@ def line_of_booking(booking: Reservation) -> Line:
 
 
 def lines_of(tenant_ids: Collection[UUID]) -> list[Line]:
-    scope = {"tenant__in": tenant_ids} if len(tenant_ids) <= _MANY else {}
+    scope = {"tenant__in": tenant_ids} if len(tenant_ids) <= MANY_TENANTS else {}
     of_commitment = Q(reservation__isnull=False, on_expiry=OnExpiry.STOP)
     devices = (
         GPUDevice.objects.filter(~of_commitment, provisional=False, within=None, **scope)
@@ -81,6 +87,31 @@ def lines_of(tenant_ids: Collection[UUID]) -> list[Line]:
     claims = Claim.objects.filter(**scope).values_list("tenant", "cluster", "gpu_class", "count", "owner")
     bookings = Reservation.objects.filter(ended_at=None, ends_at__isnull=False, **scope)
     return [*lines, *(Line("claim", *claim) for claim in claims), *map(line_of_booking, bookings)]
+
+
+def ceilings(tenant_ids: Collection[UUID]) -> Counter[UUID]:
+    """By class, no less than these tenants use together at any time from now on. It costs a fraction of `lines_of`.
+
+    It adds up every row, where the lines tell which rows speak of the same GPUs.
+    """
+    totals = Counter[UUID]()
+    for class_id, count in _sums(*tenant_ids):
+        totals[class_id] += count
+    return totals
+
+
+@compiled
+def _sums(*tenant_ids: UUID) -> QuerySet[Any, tuple[UUID, int]]:
+    def summed(rows: QuerySet[Any], count: Combinable) -> QuerySet[Any, tuple[UUID, int]]:
+        own = rows.filter(reduce(or_, (Q(tenant=each) for each in tenant_ids))).order_by()
+        return own.values_list("gpu_class").annotate(total=Sum(count))
+
+    # One statement, so that nothing is missed as it passes from one table to another.
+    return summed(GPUDevice.objects.all(), F("count")).union(
+        summed(Claim.objects.all(), F("count")),
+        summed(Reservation.objects.filter(ended_at=None), F("nodes") * F("gpus_per_node")),
+        all=True,
+    )
 
 
 def _of_holds(

@@ -1,11 +1,9 @@
-"""Setting and checking quotas. Use is derived from rows, never kept as a counter."""
+"""Setting quotas, and how each stands. Use is derived from rows, never kept as a counter."""
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from fractions import Fraction
-from itertools import pairwise
 from typing import Any
 from uuid import UUID
 
@@ -15,15 +13,12 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from core.compiled_queries import compiled
-from core.errors import Conflict
 from gpus.allocation.quota_lines import lines_of
-from gpus.domain import cards, quota_arithmetic
+from gpus.domain import quota_arithmetic
 from gpus.domain.cards import Cards
 from gpus.domain.ledger_rows import Device
 from gpus.domain.quota_arithmetic import Line, Used
-from gpus.domain.reasons import Reason
-from gpus.domain.timelines import NEVER, Window
-from gpus.domain.wording import gpus, moment
+from gpus.domain.wording import gpus
 from gpus.models import Budget, GPUClass, Quota
 from gpus.planner.state.charges import Headroom
 from tenants import events, family, records
@@ -81,6 +76,12 @@ def applying_to(lineage: list[Tenant]) -> list[Quota]:
     return sorted((quota for tenant in lineage for quota in _set_for(tenant.pk)), key=lambda q: q.limit)
 
 
+def highest_capping(tenant_id: UUID) -> UUID:
+    """Its highest ancestor that has a quota, or else the tenant itself."""
+    ancestors = reversed(family.lineage(tenant_id)[1:])
+    return next((ancestor.pk for ancestor in ancestors if _set_for(ancestor.pk)), tenant_id)
+
+
 def known_to(tenant: Tenant) -> list[Quota]:
     """Those that apply to it, less those of a class that is hidden from it."""
     known = {None, *GPUClass.objects.known_to([tenant.pk]).values_list("pk", flat=True)}
@@ -94,18 +95,24 @@ def used_by(tenant_ids: Collection[UUID]) -> Used:
 
 def standings(quotas: Collection[Quota], used: Used | None = None) -> list[Standing]:
     """In five queries, for any number of quotas. A caller that has what every tenant uses gets no `booked`."""
-    subtrees, fractions = _subtrees(quotas), _fractions(quotas)
+    subtrees, fractions = subtrees_of(quotas), fractions_for(quotas)
     if used is not None:
-        return _standings(quotas, subtrees, fractions, used)
-    lines = lines_of(set().union(*subtrees.values()))
-    instants = quota_arithmetic.rises(lines, timezone.now())
-    over_time = (
-        _standings(quotas, subtrees, fractions, quota_arithmetic.used_at(lines, at)) for at in instants
-    )
-    return [
-        replace(now, booked=max(each.used for each in (now, *later)) - now.used)
-        for now, *later in zip(*over_time, strict=True)
-    ]
+        return standings_given(quotas, subtrees, fractions, used)
+    by_tenant: dict[UUID, list[Line]] = defaultdict(list)
+    for line in lines_of(set().union(*subtrees.values())):
+        by_tenant[line.tenant_id].append(line)
+
+    def standing_of(quota: Quota) -> Standing:
+        # From its own lines alone, or every booking in the fleet would be an instant to look at for every quota.
+        lines = [line for tenant_id in subtrees[quota.tenant_id] for line in by_tenant[tenant_id]]
+        first, *later = (
+            standings_given([quota], subtrees, fractions, quota_arithmetic.used_at(lines, at))[0]
+            for at in quota_arithmetic.rises(lines, now)
+        )
+        return replace(first, booked=max(each.used for each in (first, *later)) - first.used)
+
+    now = timezone.now()
+    return list(map(standing_of, quotas))
 
 
 def circumstances(tenant_ids: Collection[UUID]) -> dict[UUID, Hashable]:
@@ -159,91 +166,22 @@ def headroom_for(devices: Iterable[Device], class_ids: Collection[UUID]) -> Head
     )
 
 
-def check(lineage: list[Tenant], changes: list[Line]) -> None:
-    """Refuses changes that grow past a quota, now or once a booking has started.
-
-    Call it under `family.lock`, and write in that transaction.
-    """
-    if not any(line.gpus > 0 for line in changes) or not (caps := _Caps.of(lineage)):
-        return
-    now = timezone.now()
-    # A line that takes away makes use rise when it ends.
-    ends = (line.ends_at for line in changes if line.gpus < 0 and now < line.ends_at < NEVER)
-    for at in sorted({*quota_arithmetic.rises([*caps.lines, *changes], now), *ends}):
-        if passed := caps.passed(changes, at):
-            quota, used, wanted = passed
-            asked = _classes_asked_for(quota, changes)
-            of_classes = f" of {', '.join(map(str, asked))}" if asked else ""
-            whose = f"The quota of {lineage[0] if quota.tenant_id == lineage[0].pk else 'a parent tenant'}"
-            # When a sibling's booking starts is none of the tenant's business.
-            later = (
-                f" or booked at {moment(at)}"
-                if caps.subtrees[quota.tenant_id] == {lineage[0].pk}
-                else " or booked"
-            )
-            raise Conflict(
-                Reason.QUOTA_EXCEEDED.code,
-                f"{whose} for {quota.gpu_class or 'all classes'} is {gpus(quota.limit)}: "
-                f"{cards.shown(used)} used{later * (at > now)}, and "
-                f"{cards.shown(wanted - used)} more{of_classes} asked for. "
-                f"{_about_parts(asked, used)}Release some, or ask for more.",
-            )
-
-
-def openings(lineage: list[Tenant], wanted: Line) -> list[Window]:
-    """The longest windows from now on in which the quotas allow it."""
-    now = timezone.now()
-    if not (caps := _Caps.of(lineage)):
-        return [(now, NEVER)]
-    edges = {at for line in caps.lines for at in (line.begins_at, line.ends_at) if at > now}
-    found: list[Window] = []
-    for start, end in pairwise(sorted({now, NEVER, *edges})):
-        if not caps.passed([wanted], start):
-            found.append((found.pop()[0] if found and found[-1][1] == start else start, end))
-    return found
-
-
-@dataclass(frozen=True)
-class _Caps:
-    quotas: list[Quota]
-    subtrees: dict[UUID, set[UUID]]
-    fractions: dict[UUID, Fraction]
-    # Read once: a pass may end a device at any moment, and that must not look like room we made.
-    lines: list[Line]
-
-    @classmethod
-    def of(cls, lineage: list[Tenant]) -> "_Caps | None":
-        if not (quotas := applying_to(lineage)):
-            return None
-        subtrees = _subtrees(quotas)
-        return cls(quotas, subtrees, _fractions(quotas), lines_of(set().union(*subtrees.values())))
-
-    def passed(self, changes: list[Line], at: datetime) -> tuple[Quota, Cards, Cards] | None:
-        """A quota that the changes grow past at that instant, with its use before and after."""
-        before, after = (
-            _standings(self.quotas, self.subtrees, self.fractions, quota_arithmetic.used_at(each, at))
-            for each in (self.lines, [*self.lines, *changes])
-        )
-        grown = ((old, new) for old, new in zip(before, after, strict=True) if new.used > old.used)
-        return next(((old.quota, old.used, new.used) for old, new in grown if new.is_over), None)
-
-
 @compiled
 def _set_for(tenant_id: UUID) -> QuerySet[Quota]:
     return Quota.objects.filter(tenant=tenant_id)
 
 
-def _subtrees(quotas: Iterable[Quota]) -> dict[UUID, set[UUID]]:
+def subtrees_of(quotas: Iterable[Quota]) -> dict[UUID, set[UUID]]:
     children = family.children_by_parent()
     return {quota.tenant_id: family.subtree([quota.tenant_id], children) for quota in quotas}
 
 
-def _fractions(quotas: Iterable[Quota]) -> dict[UUID, Fraction]:
+def fractions_for(quotas: Iterable[Quota]) -> dict[UUID, Fraction]:
     """Admission waits for this query, so it runs only if a quota counts cards."""
     return GPUClass.objects.fractions() if any(quota.gpu_class_id is None for quota in quotas) else {}
 
 
-def _standings(
+def standings_given(
     quotas: Iterable[Quota], subtrees: dict[UUID, set[UUID]], fractions: dict[UUID, Fraction], used: Used
 ) -> list[Standing]:
     return [
@@ -254,18 +192,3 @@ def _standings(
         )
         for quota in quotas
     ]
-
-
-def _classes_asked_for(quota: Quota, changes: list[Line]) -> list[GPUClass]:
-    """Empty for the quota of one class, whose refusal names it already."""
-    if quota.gpu_class_id:
-        return []
-    return list(GPUClass.objects.filter(pk__in=[line.gpu_class_id for line in changes if line.gpus > 0]))
-
-
-def _about_parts(asked: list[GPUClass], used: Cards) -> str:
-    """It names no class that is only in use: that may be a sibling's, and hidden from this tenant."""
-    parts = [f"{gpus(1, c)} is {c.part_of_card}" for c in asked if c.part_of_card]
-    if parts:
-        return f"It counts cards, and {' and '.join(parts)}. "
-    return "It counts cards, and some GPUs in use are parts of one. " if used % 1 else ""

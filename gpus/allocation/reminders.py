@@ -8,9 +8,10 @@ from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q
 from django.utils import timezone
 
+from core.wording import moment
 from gpus.allocation import devices
 from gpus.domain.phases import OnExpiry, Phase
-from gpus.domain.wording import gpus, moment
+from gpus.domain.wording import gpus
 from gpus.models import GPUDevice
 from tenants import events
 

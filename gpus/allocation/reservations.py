@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 
 from clusters.models import Cluster
 from core.errors import Conflict, Forbidden, Invalid
+from core.wording import moment
 from gpus.allocation import (
     booking_terms,
     budget_checks,
@@ -18,14 +19,13 @@ from gpus.allocation import (
     entitlement,
     extensions,
     ledger,
+    quota_checks,
     quota_lines,
-    quotas,
 )
 from gpus.billing.spending import Stint
 from gpus.domain.phases import ReservationPhase
 from gpus.domain.reasons import NOT_ENFORCED, QUEUED, Reason
 from gpus.domain.reservations import holds_of
-from gpus.domain.wording import moment
 from gpus.models import GPUClass, GPUDevice, Reservation
 from gpus.planner.placing.timetable import Wish
 from tenants import events, family, records
@@ -97,7 +97,7 @@ def create(
             GPUDevice(cluster=cluster, **asdict(replace(hold, reason=wait.reason, message=wait.message)))
             for hold in plain
         ]
-        quotas.check(
+        quota_checks.check(
             lineage, list(map(quota_lines.line_of, holds)) or [quota_lines.line_of_booking(reservation)]
         )
         if ends_at:
@@ -196,7 +196,7 @@ def _check_new_end(
         )
     _for_sale(lineage, reservation.cluster, reservation.gpu_class, is_commitment=True)
     added = quota_lines.line_of_booking(reservation)._replace(begins_at=reservation.ends_at, ends_at=ends_at)
-    quotas.check(lineage, [added])
+    quota_checks.check(lineage, [added])
     added_time = Stint.of_booking(reservation)._replace(start=reservation.ends_at, end=ends_at)
     budget_checks.check_commitment(lineage, added_time)
     holds = [replace(hold.as_plain(), expires_at=ends_at) for hold in reservation.devices.all()]

@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 from django.conf import settings
@@ -12,7 +13,6 @@ from gpus.allocation import budgets
 from gpus.api.amounts import InMinorUnits
 from gpus.billing import spending
 from gpus.models import Budget
-from tenants import records
 from tenants.api.schema import DRY_RUN, IDEMPOTENCY_KEY
 from tenants.api.serializers import Moment, Reference, RowSerializer, Strict
 from tenants.api.views import Managed
@@ -68,7 +68,7 @@ class BudgetSerializer(RowSerializer):
     def to_representation(self, budget: Any) -> Any:
         if "spent" in self.fields and not hasattr(budget, "standing"):
             # Worked out once for the whole list.
-            spending.attach_standings(getattr(self.parent, "instance", None) or [budget], timezone.now())
+            spending.attach_standings(self.listed_with(budget), timezone.now())
         return super().to_representation(budget)
 
 
@@ -95,10 +95,8 @@ class Budgets(Managed):
     dry_runs = ("create", "update", "partial_update")
 
     def update(self, request: Request, *args: Any, **options: Any) -> Response:
-        if not self.flag("dry_run"):
-            return super().update(request, *args, **options)
-        with records.rehearsal():
-            return Response(super().update(request, *args, **options).data, headers={"Dry-Run": "true"})
+        update = partial(super().update, request, *args, **options)
+        return self.rehearsed(lambda: update().data) if self.flag("dry_run") else update()
 
     def warnings_about(self, created: Budget) -> list[str]:
         return budgets.warnings_for(created)
@@ -120,5 +118,4 @@ class Budgets(Managed):
             self.warnings += budgets.warnings_for(raised)
             return self.shown(raised).data
 
-        answer, headers = self.once(lambda: write)
-        return Response(answer, headers=headers)
+        return self.once(write)

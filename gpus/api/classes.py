@@ -190,7 +190,7 @@ class GPUClassSerializer(RowSerializer):
     def get_your_price_per_gpu_hour(self, gpu_class: GPUClass) -> str | None:
         terms = self.context.get("terms")
         price = (terms.prices.get(gpu_class.pk, gpu_class) if terms else gpu_class).price_per_gpu_hour
-        return None if price is None else Money().to_representation(price)
+        return None if price is None else money.exact(price)
 
 
 class GPUClasses(ByName, Managed):

@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 from django_filters import BooleanFilter
@@ -79,13 +80,7 @@ class IncidentSerializer(RowSerializer):
         return self._impact(incident).credit
 
     def _impact(self, incident: Incident) -> incidents.Impact:
-        """Worked out once for the whole list."""
-        known = self.context.setdefault("impacts", {})
-        if incident.pk not in known:
-            known |= incidents.impacts(
-                self.caller, list(getattr(self.parent, "instance", None) or [incident])
-            )
-        return known[incident.pk]
+        return self.worked_out("impacts", incident, partial(incidents.impacts, self.caller))
 
 
 class CreditSerializer(Strict):
@@ -126,5 +121,4 @@ class Incidents(Readable):
             self.warnings += credits.warnings_for(incident)
             return self.shown(incident).data
 
-        answer, headers = self.once(lambda: write)
-        return Response(answer, headers=headers)
+        return self.once(write)

@@ -4,6 +4,7 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from core import money
 from gpus.allocation import quotas
 from gpus.domain import cards
 from gpus.models import GPUClass, Quota
@@ -37,7 +38,7 @@ class QuotaSerializer(RowSerializer):
 
     @extend_schema_field(Money(None, cards.PLACES))
     def get_used_exactly(self, quota: Quota) -> str:
-        return Money().to_representation(cards.as_stored(self._standing(quota).used))
+        return money.exact(cards.as_stored(self._standing(quota).used))
 
     def get_booked(self, quota: Quota) -> int:
         return math.ceil(self._standing(quota).booked)
@@ -46,12 +47,9 @@ class QuotaSerializer(RowSerializer):
         return math.floor(self._standing(quota).remaining)
 
     def _standing(self, quota: Quota) -> quotas.Standing:
-        """Worked out once for the whole list."""
-        known = self.context.setdefault("standings", {})
-        if quota.pk not in known:
-            listed = list(getattr(self.parent, "instance", None) or [quota])
-            known |= {standing.quota.pk: standing for standing in quotas.standings(listed)}
-        return known[quota.pk]
+        return self.worked_out(
+            "standings", quota, lambda rows: {each.quota.pk: each for each in quotas.standings(rows)}
+        )
 
 
 class Quotas(Managed):

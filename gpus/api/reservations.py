@@ -88,8 +88,15 @@ class SlotSerializer(serializers.Serializer[Any]):
     cost = Money(20, 6, allow_null=True)
 
 
+class SlotMissSerializer(serializers.Serializer[Any]):
+    cluster = serializers.CharField()
+    reason = serializers.CharField()
+    message = serializers.CharField()
+
+
 class Slots(serializers.Serializer[Any]):
     results = SlotSerializer(many=True)
+    misses = SlotMissSerializer(many=True, help_text="Why each of the other clusters has no slot.")
 
 
 class Reservations(Managed):
@@ -124,10 +131,10 @@ class Reservations(Managed):
     @action(["GET"], detail=False, filter_backends=[], pagination_class=None)
     def slots(self, request: Request) -> Response:
         """The earliest start that could be booked in each cluster, and its cost."""
-        self._refuse_parameters_but(*SlotQuery().fields)
+        self.refuse_parameters_but(*SlotQuery().fields)
         query = SlotQuery(data=request.query_params.dict(), context=self.get_serializer_context())
         query.is_valid(raise_exception=True)
         asked = {"tenant": self.caller.tenant, **query.validated_data}
         length = timedelta(seconds=round(asked.pop("hours") * 3600))
         found = slots.search(**asked, length=length, by_hoster=self.caller.sees_fleet)
-        return Response(Slots({"results": found}).data)
+        return Response(Slots(found).data)

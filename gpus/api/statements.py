@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from typing import Any
 from uuid import UUID
 
@@ -17,10 +16,9 @@ from gpus.billing import closing, statement_exports
 from gpus.domain.months import Month
 from gpus.domain.statement_lines import LineType
 from gpus.models import FormerTenant, Statement
-from tenants.api import warnings
 from tenants.api.schema import DRY_RUN, IDEMPOTENCY_KEY
 from tenants.api.serializers import Choice, Money, RowSerializer, Strict
-from tenants.api.views import Readable
+from tenants.api.views import DRY_RUN_HEADERS, Readable
 
 
 class LineSerializer(serializers.Serializer[Any]):
@@ -123,18 +121,14 @@ class Statements(Readable):
         values["force"] |= self.flag("force")
 
         def answer_of(outcome: closing.Outcome, *, closed: bool) -> dict[str, Any]:
-            shown = {"month": values["month"], "closed": closed, "results": outcome.statements}
-            return self._serialized(shown) | {warnings.FIELD: outcome.warnings}
-
-        def prepare() -> Callable[[], dict[str, Any]]:
-            return lambda: answer_of(closing.close(**values, actor=self.caller.actor), closed=True)
+            self.warnings += outcome.warnings
+            return self._serialized(
+                {"month": values["month"], "closed": closed, "results": outcome.statements}
+            )
 
         if self.flag("dry_run"):
-            answer, headers = answer_of(closing.rehearse(**values), closed=False), {"Dry-Run": "true"}
-        else:
-            answer, headers = self.once(prepare)
-        self.warnings += answer.pop(warnings.FIELD)
-        return Response(answer, headers=headers)
+            return Response(answer_of(closing.rehearse(**values), closed=False), headers=DRY_RUN_HEADERS)
+        return self.once(lambda: answer_of(closing.close(**values, actor=self.caller.actor), closed=True))
 
     @extend_schema(parameters=[LayoutQuery], responses={(200, "text/csv"): str})
     @action(["GET"], detail=True, content_negotiation_class=AnyAccept)
@@ -166,7 +160,7 @@ class Statements(Readable):
 
     def _query(self, kind: type[serializers.Serializer[Any]]) -> dict[str, Any]:
         query = kind(data=self.request.query_params)
-        self._refuse_parameters_but(*query.fields)
+        self.refuse_parameters_but(*query.fields)
         query.is_valid(raise_exception=True)
         return dict(query.validated_data)
 

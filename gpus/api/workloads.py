@@ -8,7 +8,6 @@ from rest_framework.response import Response
 
 from gpus.allocation import recall
 from gpus.models import Workload
-from tenants.api import warnings
 from tenants.api.schema import IDEMPOTENCY_KEY
 from tenants.api.serializers import RowSerializer
 from tenants.api.tenants import ReasonSerializer
@@ -63,10 +62,8 @@ class Workloads(Readable):
         workload, values = self.get_object(), self.parsed(ReasonSerializer)
 
         def order() -> dict[str, Any]:
-            follows = recall.what_follows(workload)
+            self.warnings.append(recall.what_follows(workload))
             recall.stop_workload(workload, **values, actor=self.caller.actor)
-            return {**self.shown(workload).data, warnings.FIELD: [follows]}
+            return self.shown(workload).data
 
-        answer, headers = self.once(lambda: order)
-        self.warnings += answer.pop(warnings.FIELD)
-        return Response(answer, headers=headers)
+        return self.once(order)

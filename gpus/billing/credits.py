@@ -31,9 +31,11 @@ def of_stays(stays: Collection[AffectedDevice], now: datetime) -> dict[UUID, Tot
         records[record.device_id].append(record)
     totals = {stay.pk: Total() for stay in stays}
     for stay in stays:
+        # A stay that has ended counts whole, even where this clock is behind the pass's.
+        until = stay.ended_at or now
         for record in records[stay.device_id]:
             totals[stay.pk] += summaries.total_of(
-                summaries.clipped(record, stay.started_at, stay.ended_at, now), now
+                summaries.clipped(record, stay.started_at, stay.ended_at, until), until
             )
     return totals
 

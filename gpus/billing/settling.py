@@ -8,8 +8,8 @@ from uuid import UUID
 from django.db.models import Exists, OuterRef
 
 from clusters.models import Cluster
+from core.wording import moment
 from gpus.domain.node_health import Health
-from gpus.domain.wording import moment
 from gpus.models import GPUDevice, Node
 
 # How long it may take until a pass knows of a pod's end or a node's outage, and of when that was.

@@ -1,7 +1,17 @@
 """The texts that identify a workload, or the owner of a claim, within a cluster."""
 
+from collections.abc import Hashable, Iterable
+
 from clusters.objects import names
 from clusters.objects.facts import Pod, Runnable
+
+# Waiting devices start together if they share the first of these fields that they have.
+STARTS_TOGETHER = ("group", "reservation_id", "attachment_id", "id")
+
+
+def waiter_key(values: Iterable[Hashable]) -> Hashable:
+    """The same for devices that start together. `values` are a device's, of those fields."""
+    return next(filter(None, values))
 
 
 def vm_key(namespace: str, name: str) -> str:

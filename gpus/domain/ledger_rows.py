@@ -291,6 +291,14 @@ def dated_id(at: datetime, cluster_id: UUID, *parts: object) -> UUID:
     return UUID(int=int(at.timestamp() * 1000) << 80 | 7 << 76 | bits & (1 << 76) - 1)
 
 
+def claim_id(cluster_id: UUID, owner: str, class_id: UUID) -> UUID:
+    return derived_id(cluster_id, "claim", owner, class_id)
+
+
+def status_id(cluster_id: UUID, class_id: UUID) -> UUID:
+    return derived_id(cluster_id, "status", class_id)
+
+
 def on_demand_name(workload_name: str, device_id: UUID) -> str:
     stem = re.sub("[^a-z0-9]+", "-", workload_name.lower())[:50].strip("-")
     return f"{stem or 'gpu'}-{device_id.hex[-10:]}"

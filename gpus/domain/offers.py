@@ -1,18 +1,15 @@
 """GPU classes as plain data, and which of them owns a resource name."""
 
 import copy
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
 from uuid import UUID
 
-from msgspec.structs import replace
-
 from clusters import matching
-from clusters.objects import Json, quantities
-from clusters.objects.facts import Node, Pod, Scheduling
+from clusters.objects import Json
+from clusters.objects.facts import Node, Scheduling
 from clusters.objects.facts.devices import DeviceAsk, DeviceRequest
 from clusters.objects.quantities import CPU, MEMORY, Amounts
 from core.errors import Invalid
@@ -189,25 +186,6 @@ def allows(wish: Scheduling, node: Node) -> bool:
     )
 
 
-def with_tolerations(pod: Pod, tolerations: Iterable[Json]) -> Pod:
-    merged = list(pod.scheduling.tolerations)
-    for toleration in tolerations:
-        if not is_among(toleration, merged):
-            merged.append(toleration)
-    if len(merged) == len(pod.scheduling.tolerations):
-        return pod
-    return replace(pod, scheduling=replace(pod.scheduling, tolerations=tuple(merged)))
-
-
-def is_among(toleration: Json, others: Iterable[Json]) -> bool:
-    return _spelled_out(toleration) in map(_spelled_out, others)
-
-
-def _spelled_out(toleration: Json) -> Json:
-    """The API server leaves out what is empty."""
-    return {part: value for part, value in toleration.items() if value not in ("", None)}
-
-
 def excess(counts: Mapping[Offer, int], requests: Amounts) -> str:
     """Why a workload with these GPUs may not have this much CPU or memory, if it may not."""
     for resource, caps, shown in (
@@ -243,35 +221,6 @@ def without_spot(offer: Offer) -> Wait | None:
     if offer.spot_price is not None:
         return None
     return Wait(Reason.NO_SPOT_PRICE, f"The class {offer.name} has no spot price, so it isn't sold as spot.")
-
-
-# Devices that nodes advertise and that are certainly no GPUs. A GPU can't be told by its name.
-NOT_GPUS = re.compile(
-    r"devices\.kubevirt\.io/|rdma/|vpc\.amazonaws\.com/|.*\.network\.kubevirt\.io/|nvidia\.com/hostdev$"
-    # A card's other functions, network cards, and devices of the kernel.
-    r"|(.*[-_./])?(audio|usb|ucsi|nvswitch|sriov|rdma|mlnx\w*|mellanox|connectx|nics?|fuse|kvm|tun)([-_./0-9]|$)"
-    # A GPU's compute or memory, counted in shares.
-    r"|.*gpu[-_.]?(cores?|mem|memory)([-_.]|$)|.*/(millicores|memory\.max|tiles)$",
-    re.IGNORECASE,
-)
-
-
-def uncovered_resources(nodes: Iterable[Node], offers: Offers) -> dict[str, list[Node]]:
-    """Device resources that no class covers, with the nodes that have them."""
-    found: dict[str, list[Node]] = {}
-    for node in nodes:
-        # A class that conflicts with an earlier one sells nothing.
-        usable = (offer for offer in offers.all if offer.name not in offers.rivals)
-        covered = {offer.resource for offer in usable if offer.is_served_by(node)}
-        for resource, count in node.allocatable.items():
-            if (
-                count
-                and quantities.is_extended(resource)
-                and resource not in covered
-                and not NOT_GPUS.match(resource)
-            ):
-                found.setdefault(resource, []).append(node)
-    return found
 
 
 def refuse_if_deleted(offer: Offer) -> None:

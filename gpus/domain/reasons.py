@@ -3,6 +3,8 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from core.errors import Refusal
+
 
 class Condition(StrEnum):
     RESOURCE_NAME_CONFLICT = "ResourceNameConflict"
@@ -87,6 +89,10 @@ class Wait(NamedTuple):
     reason: Reason
     message: str
     exclusions: dict[str, int] = {}
+
+    @classmethod
+    def after(cls, refusal: Refusal) -> "Wait":
+        return cls(Reason.for_code(refusal.code), refusal.message)
 
 
 # What waits for one of these has a place in its class's queue.

@@ -10,7 +10,7 @@ from uuid import UUID
 from msgspec.structs import replace
 
 from gpus.domain.ledger_rows import Attachment, Device
-from gpus.domain.phases import Phase
+from gpus.domain.phases import DeviceType, Phase
 from gpus.domain.reasons import QUEUED
 
 
@@ -55,6 +55,17 @@ def change_kind(device: Device, user: Attachment | None, when: When) -> Transiti
     changed = change(device, user, when)
     at = max(when.now, device.metered_since or when.now)
     return changed._replace(tick=changed.tick or Tick(changed.device, at, changed.device.metered))
+
+
+def start_before_hold(device: Device, user: Attachment, since: datetime) -> list[Transition]:
+    """For a VM's own device that was made a hold before its start was known. It was on demand until then."""
+    held_at = device.metered_since
+    was_made_a_hold = device.for_vm and device.created_at >= user.created_at and device.metered == user.label
+    if not (was_made_a_hold and held_at and since < held_at):
+        return []
+    on_demand = replace(device, type=DeviceType.ON_DEMAND)
+    ticks = Tick(on_demand, since, user.label), Tick(device, held_at, user.label)
+    return [Transition(device, tick) for tick in ticks]
 
 
 def placed(device: Device, node: str, now: datetime) -> Device:

@@ -1,6 +1,5 @@
 """GPUs as they stand in a sentence."""
 
-from datetime import UTC, datetime
 from decimal import Decimal
 
 from core.wording import counted
@@ -9,7 +8,3 @@ from gpus.domain import cards
 
 def gpus(count: cards.Cards | Decimal, gpu_class: object = "") -> str:
     return counted(cards.shown(count), f"{gpu_class} GPU".lstrip())
-
-
-def moment(at: datetime) -> str:
-    return f"{at.astimezone(UTC):%F %T} UTC"

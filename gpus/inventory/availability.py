@@ -9,7 +9,7 @@ from gpus.allocation import budget_checks, entitlement, quotas
 from gpus.domain.reasons import NOT_ENFORCED, Condition, Reason, Wait
 from gpus.domain.wording import gpus
 from gpus.models import ClassStatus, GPUClass, Price
-from gpus.planner.placing.fit import wait_for
+from gpus.planner.placing.misfits import wait_for
 from gpus.planner.state.rooms import Rule
 from tenants import family
 from tenants.models import Tenant

@@ -11,8 +11,8 @@ from clusters.models import Cluster
 from clusters.objects.facts import Node
 from core.wording import counted, some
 from gpus.allocation import translated
-from gpus.domain.offers import uncovered_resources
 from gpus.domain.phases import ClassMode
+from gpus.domain.uncovered import uncovered_resources
 from gpus.inventory import card_parts, dra_discovery
 from gpus.inventory.proposals import Findings, Proposal, described
 from gpus.models import GPUClass

@@ -71,7 +71,9 @@ def _of_pod(found: GPUPod, node: Node, refusal: str) -> Remaining:
         return Remaining(
             subject, f"Its eviction is refused, and tried again. Kubernetes says: {refusal}", True
         )
-    return Remaining(subject, "It is being evicted.", False)
+    return Remaining(
+        subject, "It is being evicted." if node.draining_since else "A drain would evict it.", False
+    )
 
 
 def _of_devices(node: Node, listed_pods: set[str]) -> Iterator[Remaining]:

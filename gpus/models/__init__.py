@@ -1,5 +1,5 @@
 from gpus.models.budgets import Budget
-from gpus.models.catalogue import GPUClass, Price, PriceChange, Quota, SpotChange
+from gpus.models.catalogue import GPUClass
 from gpus.models.incidents import AffectedDevice, Incident
 from gpus.models.ledger import (
     Attachment,
@@ -12,6 +12,8 @@ from gpus.models.ledger import (
     LedgerRow,
     StopOrder,
 )
+from gpus.models.prices import Price, PriceChange, SpotChange
+from gpus.models.quotas import Quota
 from gpus.models.reports import ClassStatus, Node, PlacementTime, ReclaimTime, Workload
 from gpus.models.reservations import Reservation
 from gpus.models.statements import Adjustment, ClosedMonth, Statement

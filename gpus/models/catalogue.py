@@ -22,7 +22,6 @@ from gpus.domain.offers import Offer, Offers
 from gpus.domain.phases import ClassMode
 from gpus.models.fields import AT_MOST_INT32, GPU_COUNT, choices, price_field, share_field
 from tenants import family
-from tenants.models import Tenant
 
 Row = TypeVar("Row", bound=models.Model)
 
@@ -247,71 +246,3 @@ class GPUClass(Identified):
 @compiled
 def _oldest_first() -> models.QuerySet[GPUClass]:
     return GPUClass.objects.order_by("claimed_at", "pk")
-
-
-class Quota(Identified):
-    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="quotas")
-    gpu_class = models.ForeignKey(
-        GPUClass,
-        models.CASCADE,
-        null=True,
-        blank=True,
-        verbose_name="GPU class",
-        help_text="Empty caps all classes.",
-    )
-    limit = models.PositiveIntegerField(validators=[AT_MOST_INT32])
-
-    class Meta:
-        constraints = [
-            models.UniqueConstraint(fields=["tenant", "gpu_class"], name="one_quota_per_class"),
-            models.UniqueConstraint(fields=["tenant"], condition=Q(gpu_class=None), name="one_total_quota"),
-        ]
-
-    def __str__(self) -> str:
-        return f"{self.tenant}/{self.gpu_class or 'all'}"
-
-    @property
-    def is_hidden_from_tenant(self) -> bool:
-        return self.gpu_class is not None and not self.gpu_class.is_known_to(self.tenant_id)
-
-
-class Price(Identified):
-    """A tenant's own price for a class."""
-
-    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="prices")
-    gpu_class = models.ForeignKey(GPUClass, models.CASCADE, verbose_name="GPU class", related_name="prices")
-    price_per_gpu_hour = price_field(verbose_name="price per GPU-hour")
-
-    class Meta:
-        constraints = [models.UniqueConstraint(fields=["tenant", "gpu_class"], name="one_price_per_class")]
-
-    def __str__(self) -> str:
-        return f"{self.tenant}/{self.gpu_class}"
-
-    @property
-    def is_hidden_from_tenant(self) -> bool:
-        return not self.gpu_class.is_known_to(self.tenant_id)
-
-
-class PriceChange(models.Model):
-    """What a price was until `at`, for usage that is recorded after the fact."""
-
-    gpu_class = models.ForeignKey(GPUClass, models.CASCADE, related_name="+")
-    tenant = models.ForeignKey(Tenant, models.CASCADE, null=True, related_name="+")
-    before = price_field(null=True)
-    at = models.DateTimeField(db_index=True)
-
-    def __str__(self) -> str:
-        return f"{self.before} until {self.at}"
-
-
-class SpotChange(models.Model):
-    """What a class's spot price and lender's share were until `at`."""
-
-    gpu_class = models.ForeignKey(GPUClass, models.CASCADE, related_name="+")
-    price = price_field(null=True)
-    share = share_field()
-    at = models.DateTimeField()
-
-    def __str__(self) -> str:
-        return f"{self.price} until {self.at}"

@@ -1,13 +1,13 @@
 """The writes to the cluster that follow a committed plan. Each is safe to repeat, however late."""
 
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import zip_longest
+from itertools import islice
 from typing import NamedTuple
 
 from clusters import kube
@@ -16,9 +16,11 @@ from clusters.objects import Json, names, text
 from clusters.objects.facts import Pod
 from clusters.objects.reading import dig
 from core import watchdog
+from core.turns import in_turns
 from gpus.admission.gate import bind, clear_claims, pin, ungate
 from gpus.domain.keys import key_of
 from gpus.domain.ledger_rows import Attachment, Workload
+from gpus.domain.tolerations import tolerations_of
 from gpus.planner.state import sharers
 from gpus.planner.state.plan import Plan
 from gpus.planner.state.snapshot import Snapshot
@@ -65,7 +67,7 @@ class Outcomes:
 
 def act(api: Kube, plan: Plan, outcomes: Outcomes) -> tuple[list[Workload], bool]:
     """Returns the workloads whose reason is now in the cluster, and whether another pass should go on at once."""
-    rows = plan.after.workloads.where("unannounced") if plan.after.settings.enforced else ()
+    rows = _unannounced(plan.after, most=MOST_EVENTS + 1 + len(outcomes.refusals))
     news = {f"announce {row.uid} {row.changed_at}": row for row in rows}
     events = [Write(key, row.namespace, partial(_announce, api, row)) for key, row in news.items()]
     to_pods = _writes_to_pods(api, plan)
@@ -76,9 +78,9 @@ def act(api: Kube, plan: Plan, outcomes: Outcomes) -> tuple[list[Workload], bool
     due, has_more = list[Write](), False
     for writes, most in ((to_pods, MOST_WRITES), (events, MOST_EVENTS)):
         untried = [write for write in writes if write.key not in done and write.key not in earlier]
-        due += _in_turns(plan, untried)[:most]
+        due += _by_tenant(plan, untried)[:most]
         has_more |= len(untried) > most
-    retries = _in_turns(plan, sorted(refused, key=lambda write: earlier[write.key]))[:MOST_RETRIES]
+    retries = _by_tenant(plan, sorted(refused, key=lambda write: earlier[write.key]))[:MOST_RETRIES]
     due += retries
 
     attempt = partial(_attempt, outcomes)
@@ -91,6 +93,13 @@ def act(api: Kube, plan: Plan, outcomes: Outcomes) -> tuple[list[Workload], bool
                 watchdog.feed()
     has_more |= len(refused) > MOST_RETRIES and any(write.key in done for write in retries)
     return [workload for key, workload in news.items() if key in done], has_more
+
+
+def _unannounced(view: Snapshot, most: int) -> Iterator[Workload]:
+    """Only so many of each namespace, since thousands may wait for their Event."""
+    for namespace in view.workloads.keys("unannounced") if view.settings.enforced else ():
+        for row_id in islice(view.workloads.ids("unannounced", namespace), most):
+            yield view.workloads.rows[row_id]
 
 
 def _writes_to_pods(api: Kube, plan: Plan) -> list[Write]:
@@ -114,13 +123,8 @@ def _writes_to_pods(api: Kube, plan: Plan) -> list[Write]:
     return list({write.key: write for write in writes}.values())
 
 
-def _in_turns(plan: Plan, writes: list[Write]) -> list[Write]:
-    """One of each tenant's at a time, the shortest backlog first, so that no backlog delays another tenant."""
-    backlogs: dict[object, list[Write]] = defaultdict(list)
-    for write in writes:
-        backlogs[plan.after.settings.tenant_of(write.namespace)].append(write)
-    rounds = zip_longest(*sorted(backlogs.values(), key=len))
-    return [write for turns in rounds for write in turns if write]
+def _by_tenant(plan: Plan, writes: list[Write]) -> list[Write]:
+    return in_turns(writes, lambda write: plan.after.settings.tenant_of(write.namespace))
 
 
 def _attempt(outcomes: Outcomes, write: Write) -> None:
@@ -157,7 +161,7 @@ def _ungate(api: Kube, view: Snapshot, pod: Pod) -> None:
 
 def _tolerations(view: Snapshot, attachment: Attachment) -> list[Json]:
     offers = map(view.offer, view.devices.where("attachment", attachment.id))
-    return [toleration for offer in offers for toleration in offer.tolerations]
+    return tolerations_of(offers)
 
 
 def _delete_unbound(api: Kube, pod: Pod) -> None:

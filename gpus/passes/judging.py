@@ -4,40 +4,40 @@ The gate is the authority: a gated pod with no attachment is judged as admission
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
-from contextlib import suppress
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from uuid import UUID
 
-import msgspec
-from django.db import transaction
+from django.db import IntegrityError, transaction
 
 from clusters.models import Cluster
-from clusters.objects import names
-from clusters.objects.facts import Pod, Runnable
+from clusters.objects.facts import Runnable
 from core.errors import Refusal
 from core.leases import Lease
 from gpus.allocation import attaching, claims, class_changes, grants, quotas
-from gpus.domain import asks, holds
-from gpus.domain.dra import demand
-from gpus.domain.keys import key_of
+from gpus.allocation.grants import Grant
 from gpus.domain.ledger_rows import Device
-from gpus.domain.offers import Offer, Offers, excess
-from gpus.domain.reasons import Reason, Wait
+from gpus.domain.offers import Offer
+from gpus.domain.reasons import Wait
+from gpus.passes import quota_order, refusals
 from gpus.planner.placing import class_choice, gates
 from gpus.planner.state.charges import Answer, Charge
 from gpus.planner.state.class_refusals import ClassRefusal
-from gpus.planner.state.parking import Parked
 from gpus.planner.state.plan import Declaration
 from gpus.planner.state.snapshot import Snapshot
 
 # Each check is a transaction. The rest are left to the next pass, so that other tenants' pods get in between.
 CHECKS_PER_TENANT = 25
+MOST_TOGETHER = 100
 
 
 class Judge:
-    """For one pass. `circumstances` are those in which each tenant was last refused, and outlive it."""
+    """For one pass. `circumstances` are those in which each tenant was last refused, and outlive it.
 
-    def __init__(self, cluster: Cluster, lease: Lease, circumstances: dict[UUID, Hashable]) -> None:
+    Without a lease it learns who would be refused, and writes nothing.
+    """
+
+    def __init__(self, cluster: Cluster, lease: Lease | None, circumstances: dict[UUID, Hashable]) -> None:
         self.cluster, self.lease, self.circumstances = cluster, lease, circumstances
         self.has_more = False
         self._checks: Counter[UUID | None] = Counter()
@@ -55,15 +55,52 @@ class Judge:
                 view.parking.wake(device.id)
         if view.parking.wake_tenants(changed):
             unjudged = gates.unjudged(view)
+        for line in quota_order.lines(view, unjudged):
+            self._serve(view, line)
+        self.has_more |= refusals.move_up(view, MOST_TOGETHER)
+        return bool(unjudged or forgotten)
+
+    def _serve(self, view: Snapshot, line: list[Runnable]) -> None:
         # Pods that ask alike get one answer, whoever owns them.
         refused: dict[Hashable, Wait] = {}
-        for workload in unjudged:
-            tenant_id, ask = view.settings.tenant_of(workload.namespace), _what_it_asks(view, workload)
-            if ask not in refused and self._may_check(tenant_id) and (wait := self._attach(view, workload)):
-                refused[ask] = wait
-            if ask in refused:
-                _park(view, workload, refused[ask], tenant_id)
-        return bool(unjudged or forgotten)
+        attached, one_by_one = 0, set[UUID | None]()
+        for tenant_id, run in quota_order.runs(view, line):
+            together = 0
+            if tenant_id not in one_by_one:
+                attached += (together := self._attach_together(view, run[: MOST_TOGETHER - attached]))
+            for workload in run[together:]:
+                one_by_one.add(tenant_id)
+                ask = refusals.what_it_asks(view, workload)
+                if attached == MOST_TOGETHER or (ask not in refused and not self._may_check(tenant_id)):
+                    self.has_more = True
+                    # While there is room, nobody younger may have it. Mere refusals hold up no sibling.
+                    if attached:
+                        return
+                    break
+                if wait := refused.get(ask) or self._attach(view, workload):
+                    refused[ask] = wait
+                    refusals.park(view, workload, ask, wait, tenant_id)
+                else:
+                    attached += 1
+
+    def _attach_together(self, view: Snapshot, queue: list[Runnable]) -> int:
+        """How many it attached from the head of a tenant's queue. If one of those would be refused, none."""
+        starts, granted = list[tuple[Runnable, Grant]](), dict[Hashable, Grant]()
+        with suppress(Refusal):
+            for workload in queue:
+                if (ask := refusals.what_it_asks(view, workload)) not in granted:
+                    if len(granted) == CHECKS_PER_TENANT:
+                        break
+                    granted[ask] = grants.resolve(self.cluster, workload, view.offers)
+                if not attaching.can_go_together(workload, granted[ask]):
+                    break
+                starts.append((workload, granted[ask]))
+        if starts:
+            with suppress(Refusal):
+                with self._attaching():
+                    attaching.attach_together(self.cluster, starts)
+                return len(starts)
+        return 0
 
     def claim(self, view: Snapshot, declarations: Iterable[Declaration]) -> None:
         """A VM that is refused its claim is checked again when it starts."""
@@ -73,7 +110,7 @@ class Judge:
                 continue
             with suppress(Refusal), transaction.atomic():
                 claims.declare(tenant_id, self.cluster.pk, owner, counts)
-                self.lease.renew()
+                self._fence()
 
     def switch(self, view: Snapshot, devices: Iterable[Device]) -> bool:
         """Returns whether any was tried."""
@@ -105,26 +142,37 @@ class Judge:
     def _trade_or_remember(self, view: Snapshot, device: Device, wait: Wait) -> None:
         """Two devices may each have the quota that the other waits for."""
         asked = class_choice.switch_of(view, device)
-        refusals = view.class_refusals.setdefault(device.tenant_id, {})
-        for other, refusal in refusals.items():
+        refused = view.class_refusals.setdefault(device.tenant_id, {})
+        for other, refusal in refused.items():
             is_waiting = refusal.asker.id in view.devices.ids("unplaced")
             if other.undoes(asked) and is_waiting and not self._switch(device, refusal.asker):
-                del refusals[other]
+                del refused[other]
                 return
         is_lasting = asked.has_claimed_its_class or class_changes.is_out_of_reach(
             device.tenant_id, {view.offer(device): device.count}
         )
-        refusals[asked] = ClassRefusal(wait, is_lasting, device)
+        refused[asked] = ClassRefusal(wait, is_lasting, device)
 
     def _switch(self, *together: Device, is_enquiry: bool = False) -> Wait | None:
         try:
             with transaction.atomic():
                 class_changes.switch(self.cluster.pk, *together)
-                self.lease.renew()
-                transaction.set_rollback(is_enquiry)
+                self._fence(is_enquiry=is_enquiry)
         except Refusal as refusal:
-            return _wait_for(refusal)
+            return Wait.after(refusal)
         return None
+
+    @contextmanager
+    def _attaching(self) -> Iterator[None]:
+        """Without the lease it runs beside the passes, and one of them may have attached the workload by now."""
+        with nullcontext() if self.lease else suppress(IntegrityError), transaction.atomic():
+            yield
+            self._fence()
+
+    def _fence(self, *, is_enquiry: bool = False) -> None:
+        if self.lease:
+            self.lease.renew()
+        transaction.set_rollback(is_enquiry or not self.lease)
 
     def _changed(self, tenant_ids: set[UUID]) -> list[UUID]:
         now = quotas.circumstances(tenant_ids) if tenant_ids else {}
@@ -141,58 +189,8 @@ class Judge:
     def _attach(self, view: Snapshot, workload: Runnable) -> Wait | None:
         try:
             grant = grants.resolve(self.cluster, workload, view.offers)
-            with transaction.atomic():
+            with self._attaching():
                 attaching.attach(self.cluster, workload, grant, seen=True)
-                self.lease.renew()
         except Refusal as refusal:
-            return _wait_for(refusal)
+            return Wait.after(refusal)
         return None
-
-
-def _wait_for(refusal: Refusal) -> Wait:
-    return Wait(Reason.for_code(refusal.code), refusal.message)
-
-
-def _park(view: Snapshot, workload: Runnable, wait: Wait, tenant_id: UUID | None) -> None:
-    key = key_of(workload)
-    launchers = [pod.uid for pod in view.pods.where("key", key) if pod.vmi_uid == workload.uid]
-    view.parking.park(Parked((workload.uid, *launchers), workload.uid, wait, tenant_id))
-    row = view.workloads.first("key", key)
-    if not row or (row.reason, row.message) != wait[:2]:
-        view.changed.add(key)
-
-
-def _what_it_asks(view: Snapshot, workload: Runnable) -> Hashable:
-    """All that admission's verdict depends on."""
-    offers, owner, scheduling = view.offers, asks.claim_owner(workload), workload.scheduling
-    annotations = [workload.annotations.get(name) for name in (names.DEVICES, names.GPUS, names.SPOT)]
-    requests = offers.units_in(workload.requests)
-    if offers.have_caps and not _is_within_every_cap(offers, workload, requests):
-        requests = workload.requests
-    gates_of_pod = workload.gates if isinstance(workload, Pod) else None
-    wish = scheduling.node_selector, scheduling.node_terms, bool(scheduling.claims), gates_of_pod
-    has_its_own = (
-        view.claims.first("owner", owner)
-        or view.devices.first("for_vm", holds.vm_of(workload))
-        or view.attachments.first("key", key_of(workload))
-    )
-    of_dra = demand.anonymous(workload.device_asks)
-    maps = msgspec.json.encode(
-        (annotations, requests, of_dra, offers.share_a_resource and wish), order="sorted"
-    )
-    deadline = workload.deadline_seconds if isinstance(workload, Pod) else 0
-    return (
-        type(workload),
-        workload.group,
-        deadline,
-        workload.namespace,
-        bool(workload.owner),
-        has_its_own and owner,
-        maps,
-    )
-
-
-def _is_within_every_cap(offers: Offers, workload: Runnable, units: dict[str, int]) -> bool:
-    """Then its CPU and memory make no difference, whichever class it gets."""
-    possible = [offer for offer in offers.all if offer.resource in units]
-    return len(units) == 1 and not any(excess({o: units[o.resource]}, workload.requests) for o in possible)

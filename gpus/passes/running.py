@@ -3,8 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from datetime import timedelta
 from uuid import UUID
 
@@ -27,7 +26,8 @@ from gpus.allocation import ledger
 from gpus.allocation.loading import Loader, cluster_of, feeds_of
 from gpus.domain.ledger_rows import Workload
 from gpus.inventory import classes
-from gpus.passes import acting, committing, judging
+from gpus.passes import acting, committing, judging, memories
+from gpus.passes.memories import Memory
 from gpus.planner.observing.attachments import Blind
 from gpus.planner.placing import strays
 from gpus.planner.state.plan import Plan
@@ -46,20 +46,6 @@ class NoSlot(Exception):
     """The pass would have to list its cluster, and too many others are waiting for theirs."""
 
 
-@dataclass
-class Memory:
-    """What one process keeps between passes. Losing it costs only time."""
-
-    loader: Loader
-    outcomes: acting.Outcomes = field(default_factory=acting.Outcomes)
-    enforced_for: object = None
-    may_bind: bool | None = None
-    circumstances: dict[UUID, Hashable] = field(default_factory=dict)
-
-
-_memories: dict[UUID, Memory] = {}
-
-
 def run(cluster_id: UUID) -> bool:
     """Runs a pass unless one is running. Returns whether another is wanted at once."""
     if (lease := pass_state.take_lease(cluster_id)) is None:
@@ -68,8 +54,7 @@ def run(cluster_id: UUID) -> bool:
     (state,) = _states_of(cluster_id)
     state.cluster = cluster_of(cluster_id)
     try:
-        # The memory is taken out while in use: a pass that fails, or outlives its lease, takes its memory with it.
-        _memories[cluster_id] = _Pass(state, lease, _memories.pop(cluster_id, None)).run()
+        memories.put_back(cluster_id, _Pass(state, lease).run())
     except NoSlot:
         lease.release()
         return False
@@ -97,18 +82,18 @@ def due() -> list[UUID]:
     """Every cluster but those whose passes keep failing, which get a pause so that they hog no worker."""
     # Whoever has waited longest is first in line for a slot.
     now, states = timezone.now(), list(PassState.objects.order_by(F("finished_at").asc(nulls_first=True)))
-    for removed in _memories.keys() - {state.cluster_id for state in states}:
-        _memories.pop(removed, None)
+    memories.keep_only({state.cluster_id for state in states})
     return [
         state.cluster_id
         for state in states
         if not (state.error and state.finished_at)
-        or now - state.finished_at >= timedelta(seconds=min(state.failures_in_a_row, LONGEST_BACKOFF))
+        # A clock that was set back must not make the pause longer.
+        or abs(now - state.finished_at) >= timedelta(seconds=min(state.failures_in_a_row, LONGEST_BACKOFF))
     ]
 
 
 class _Pass:
-    def __init__(self, state: PassState, lease: Lease, memory: Memory | None) -> None:
+    def __init__(self, state: PassState, lease: Lease) -> None:
         self.state, self.lease = state, lease
         self.api: Kube = connection.connect(state.cluster)
         self.started_at = timezone.now()
@@ -116,12 +101,10 @@ class _Pass:
         self._fresh_feeds = [] if self._list_if_stale(feeds) else feeds
         if state.full_requested:
             lease.renew(full_requested=False)
-        if memory is None or state.full_requested or memory.loader.is_due:
-            # Let go first, so that two snapshots are never in memory together.
-            del memory
-            memory = Memory(Loader(state.cluster))
-        self.memory, self.loader = memory, memory.loader
-        self.judge = judging.Judge(state.cluster, lease, memory.circumstances)
+            memories.forget(state.cluster_id)
+        self.memory = memories.take(state.cluster_id) or Memory(Loader(state.cluster))
+        self.loader = self.memory.loader
+        self.judge = judging.Judge(state.cluster, lease, self.memory.circumstances)
 
     @property
     def cluster(self) -> Cluster:

@@ -89,10 +89,28 @@ STEPS = (
 def decide(snapshot: Snapshot, now: datetime, *, full: bool = True) -> Plan:
     """The snapshot is left as it is. Once the plan is committed, `plan.after` is the next snapshot."""
     plan = Plan(snapshot, snapshot.copy(), now, full)
+    _take_steps(plan)
+    return plan
+
+
+def rehearse(snapshot: Snapshot, now: datetime) -> Snapshot:
+    """Looks at everything, as a full plan does, and then takes back whatever it would write.
+
+    The next plan from the result has only those things to decide, so it takes no longer than a usual one.
+    """
+    plan = Plan(snapshot, view := snapshot.copy(), now)
+    with plan.trial():
+        _take_steps(plan)
+        view.changed |= plan.unfinished_keys()
+        view.parking.wake(*(device.id for device in plan.awaiting_quota()))
+    view.queue_alarms = snapshot.queue_alarms.copy()
+    return view
+
+
+def _take_steps(plan: Plan) -> None:
     for step in STEPS:
         step(plan)
     plan.after.changed.clear()
-    return plan
 
 
 def forecast(snapshot: Snapshot, imagined: Iterable[Node], now: datetime) -> dict[UUID, str]:

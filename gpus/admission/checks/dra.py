@@ -9,7 +9,7 @@ from core.wording import counted
 from gpus.admission.checks.findings import named
 from gpus.domain.dra import unsold
 from gpus.domain.dra.translation import Translator
-from gpus.domain.offers import uncovered_resources
+from gpus.domain.uncovered import uncovered_resources
 
 
 class DraCheck:

@@ -1,11 +1,12 @@
 """The ways in which a pod can get round a hold. Each check returns its problem, or nothing."""
 
 from clusters import matching, rights
+from clusters.managed.manifests import POD_SECURITY, SAFE_LEVELS
 from clusters.objects import names
 from core.wording import counted
 from gpus.admission.checks.findings import named
 from gpus.admission.checks.survey import Survey
-from gpus.domain.offers import uncovered_resources
+from gpus.domain.uncovered import uncovered_resources
 
 
 def uncovered(survey: Survey) -> str:
@@ -24,15 +25,14 @@ def ownerless(survey: Survey) -> str:
 
 
 def privileged(survey: Survey) -> str:
-    label = "pod-security.kubernetes.io/enforce"
     lax = named(
         namespace.name
         for namespace in survey.namespaces
-        if namespace.name in survey.assigned and namespace.labels.get(label) not in ("baseline", "restricted")
+        if namespace.name in survey.assigned and namespace.labels.get(POD_SECURITY) not in SAFE_LEVELS
     )
     return lax and (
         f"A privileged pod can use any GPU on its node, and no label forbids one in {lax}. "
-        f"Label each {label}=baseline, unless another policy does that job."
+        f"Label each {POD_SECURITY}=baseline, unless another policy does that job."
     )
 
 

@@ -5,8 +5,8 @@ from uuid import UUID
 
 from clusters.objects.facts import Vm
 from core.errors import Refusal
-from gpus.domain import asks, class_options, instancetypes
-from gpus.domain.ledger_rows import Claim, derived_id
+from gpus.domain import asks, class_options, instancetypes, ledger_rows
+from gpus.domain.ledger_rows import Claim
 from gpus.domain.offers import MAX_COUNT, Offer
 from gpus.planner.state.plan import Declaration, Plan
 
@@ -41,7 +41,7 @@ def _update(plan: Plan, owner: str) -> None:
     # A claim lets its VM start whatever the quota, so only a check of the quota or a start can raise one.
     granted |= _in_use(plan, owner, tenant_id) if view.settings.enforced else Counter(declared)
     for offer, count in (granted & Counter(declared)).items():
-        claim_id = derived_id(view.settings.cluster_id, "claim", owner, offer.id)
+        claim_id = ledger_rows.claim_id(view.settings.cluster_id, owner, offer.id)
         plan.put(Claim(id=claim_id, tenant_id=tenant_id, gpu_class_id=offer.id, owner=owner, count=count))
     if Counter(declared) - granted and not is_in_flight:
         plan.unclaimed.append(Declaration(tenant_id, owner, declared))

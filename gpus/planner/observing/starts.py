@@ -23,6 +23,7 @@ def take_pod(plan: Plan, attachment: Attachment, pod: Pod) -> Attachment:
     since = attachment.started_at or _start(plan, attachment, pod)
     is_unanswered = bool(pod.is_live and pod.bound_at and not (pod.admitted or attachment.started_at))
     is_early = is_unanswered and plan.now < since + KUBELET_LAG
+    is_start = not (attachment.started_at or is_early)
     if pod.admitted:
         rejected_pods.forgive(plan, pod)
     attachment = plan.put(
@@ -35,6 +36,8 @@ def take_pod(plan: Plan, attachment: Attachment, pod: Pod) -> Attachment:
         reclaiming_since=None,
     )
     for device in plan.after.devices.where("attachment", attachment.id):
+        for transition in transitions.start_before_hold(device, attachment, since) if is_start else ():
+            plan.apply(transition)
         if device.node == pod.node:
             plan.settle(device, since)
         else:

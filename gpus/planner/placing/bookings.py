@@ -2,14 +2,16 @@
 
 from datetime import datetime, timedelta
 from typing import Any
+from uuid import UUID
 
+from core.wording import moment
 from gpus.domain import firm_ends, reservations
 from gpus.domain.ledger_rows import Reservation
 from gpus.domain.phases import ReservationPhase
 from gpus.domain.reasons import Reason, Wait
-from gpus.domain.wording import moment
-from gpus.planner.placing import timetable
+from gpus.planner.placing import rebooking, timetable
 from gpus.planner.placing.timetable import Wish
+from gpus.planner.state.ledger_tables import hour_of
 from gpus.planner.state.plan import Plan
 
 # Passes come every few seconds. One that finds its nodes ready within this long counts as on time.
@@ -25,20 +27,27 @@ MISSED = "Its window passed without its nodes being supplied, so it isn't billed
 def keep(plan: Plan) -> None:
     """Before anyone is served, so that what a booking needs goes to nobody else."""
     rows = plan.after.reservations
-    booked = sorted(rows.where("phase", ReservationPhase.BOOKED), key=lambda row: (row.created_at, row.id))
-    suspects = _suspects(plan) if booked else set()
+    if not rows.ids("phase", ReservationPhase.BOOKED):
+        return
+    suspects = _suspects(plan)
+    concerned = _concerned(plan, suspects)
     # The youngest is the first to give way on a node that has shrunk.
-    for booking in reversed(booked):
+    for booking in sorted(concerned, key=lambda row: (row.created_at, row.id), reverse=True):
         if plan.now >= booking.window[1]:
             _end(plan, booking, ReservationPhase.ENDED, Wait(Reason.NODE_UNAVAILABLE, MISSED))
         else:
             plan.put(booking, failing_nodes=_failing(plan, booking, suspects))
-    for booking in sorted(rows.where("phase", ReservationPhase.BOOKED), key=lambda row: (row.window, row.id)):
-        booking = _change_fabric(plan, _replace_failing(plan, booking))
+    left = (row for each in concerned if (row := rows.rows[each.id]).phase == ReservationPhase.BOOKED)
+    for booking in sorted(left, key=lambda row: (row.window, row.id)):
+        # An earlier one may have moved it aside.
+        booking = _replace_failing(plan, rows.rows[booking.id])
+        if booking.failing_nodes and not _is_halted(plan, booking.gpu_class_id):
+            booking = rebooking.for_booking(plan, booking)
+        booking = _change_fabric(plan, booking)
         booking = _warn_spot(plan, booking)
         _tell_risk(plan, booking)
         if not booking.failing_nodes and booking.window[0] <= plan.now:
-            _start(plan, booking)
+            _start(plan, booking, _supplied_since(plan, booking))
 
 
 def answer(plan: Plan) -> bool:
@@ -90,7 +99,8 @@ def _confirm(plan: Plan, asked: Reservation, nodes: list[str], fabric: str) -> N
     said = "It is confirmed, from {} to {}.".format(*map(moment, booking.window))
     plan.note(booking, "Booked", said, f"On {', '.join(nodes)}.")
     if booking.window[0] <= plan.now:
-        _start(plan, booking)
+        # Until now nothing was kept for it, however near its start is.
+        _start(plan, booking, plan.now)
 
 
 def _suspects(plan: Plan) -> set[str]:
@@ -108,8 +118,20 @@ def _suspects(plan: Plan) -> set[str]:
     }
 
 
+def _concerned(plan: Plan, suspects: set[str]) -> list[Reservation]:
+    """The bookings that this pass could change. All others are far off, and on nodes of which nothing is new."""
+    view, rows, soon = plan.after, plan.after.reservations, hour_of(plan.now + _spot_lead(plan))
+    ids = {each.claimant_id for node in suspects for each in view.earmarks.where("node", node)}
+    ids.update(rows.ids("unsettled"))
+    for hour in rows.keys("starting_in"):
+        ids.update(rows.ids("starting_in", hour) if hour <= soon else ())
+    for class_id in rows.keys("booked_of"):
+        ids.update(rows.ids("booked_of", class_id) if _is_halted(plan, class_id) else ())
+    return [row for each in ids if (row := rows.get(each)) and row.phase == ReservationPhase.BOOKED]
+
+
 def _failing(plan: Plan, booking: Reservation, suspects: set[str]) -> list[str]:
-    if _is_halted(plan, booking):
+    if _is_halted(plan, booking.gpu_class_id):
         return booking.booked_nodes
     if booking.window[0] <= plan.now:
         return [node for node in booking.booked_nodes if _fails(plan, booking, node)]
@@ -117,10 +139,10 @@ def _failing(plan: Plan, booking: Reservation, suspects: set[str]) -> list[str]:
     return sorted(node for node in doubtful if _fails(plan, booking, node))
 
 
-def _is_halted(plan: Plan, booking: Reservation) -> bool:
-    """Then no node could supply it."""
+def _is_halted(plan: Plan, class_id: UUID) -> bool:
+    """Then no node could supply a booking of that class."""
     view = plan.after
-    return not view.settings.enforced or bool(view.fault(view.offers.by_id[booking.gpu_class_id]))
+    return not view.settings.enforced or bool(view.fault(view.offers.by_id[class_id]))
 
 
 def _fails(plan: Plan, booking: Reservation, node: str) -> bool:
@@ -135,7 +157,7 @@ def _fails(plan: Plan, booking: Reservation, node: str) -> bool:
 
 def _replace_failing(plan: Plan, booking: Reservation) -> Reservation:
     view = plan.after
-    if not booking.failing_nodes or _is_halted(plan, booking):
+    if not booking.failing_nodes or _is_halted(plan, booking.gpu_class_id):
         return booking
     rooms = timetable.suppliers(view, Wish.of(view, booking), booking.window, plan.now)
     spares = (room.node.name for room in rooms if room.node.name not in booking.booked_nodes)
@@ -153,7 +175,7 @@ def _replace_failing(plan: Plan, booking: Reservation) -> Reservation:
 def _change_fabric(plan: Plan, booking: Reservation) -> Reservation:
     """Rather than miss its start. Its tenant asked for one fabric, not for a certain one."""
     view, is_due = plan.after, booking.window[0] <= plan.now
-    if not (is_due and booking.failing_nodes and booking.fabric) or _is_halted(plan, booking):
+    if not (is_due and booking.failing_nodes and booking.fabric) or _is_halted(plan, booking.gpu_class_id):
         return booking
     wish = Wish.of(view, booking)._replace(fabric="")
     if not (rooms := timetable.choose(view, wish, booking.window, plan.now)):
@@ -164,9 +186,12 @@ def _change_fabric(plan: Plan, booking: Reservation) -> Reservation:
 
 
 def _warn_spot(plan: Plan, booking: Reservation) -> Reservation:
-    """Early enough for it to have left by the start."""
-    lead = plan.after.settings.spot_notice + 2 * ON_TIME
-    return plan.put(booking, imminent=plan.now >= booking.window[0] - lead)
+    return plan.put(booking, imminent=plan.now >= booking.window[0] - _spot_lead(plan))
+
+
+def _spot_lead(plan: Plan) -> timedelta:
+    """Early enough for spot work to have left by a booking's start."""
+    return plan.after.settings.spot_notice + 2 * ON_TIME
 
 
 def _tell_risk(plan: Plan, booking: Reservation) -> None:
@@ -179,8 +204,8 @@ def _tell_risk(plan: Plan, booking: Reservation) -> None:
             plan.note(booking, "NoLongerAtRisk", "It has all of its nodes again.")
 
 
-def _start(plan: Plan, booking: Reservation) -> None:
-    since, late = _supplied_since(plan, booking), ""
+def _start(plan: Plan, booking: Reservation, since: datetime) -> None:
+    late = ""
     for hold, node in zip(reservations.holds_of(booking, since), booking.booked_nodes, strict=True):
         plan.note(plan.place(hold, node, since), "Placed", "It has its GPUs.", f"On {node}.")
     if (delay := since - max(booking.window[0], booking.created_at)) > ON_TIME:

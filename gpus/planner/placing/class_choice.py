@@ -13,7 +13,7 @@ from gpus.domain import class_options
 from gpus.domain.ledger_rows import Device
 from gpus.domain.offers import Offer
 from gpus.domain.reasons import Wait
-from gpus.planner.placing import fit, requests, seating
+from gpus.planner.placing import blockers, fit, requests, seating
 from gpus.planner.placing.fit import Demand
 from gpus.planner.placing.requests import Request, Team
 from gpus.planner.state.class_refusals import ClassRefusal, Switch
@@ -40,7 +40,7 @@ class Chooser:
 
     def choose(self, request: Request) -> Choice:
         """The cheapest class that could ever run it. With `when_full`, the cheapest that has room comes first."""
-        variants = requests.in_each_class(self.view, request) or [request]
+        variants = blockers.in_each_class(self.view, request) or [request]
         tried: list[Demand] = []
         own, awaited = None, None
         for variant in variants:
@@ -78,7 +78,7 @@ def for_team(view: Snapshot, team: Team, now: datetime) -> Iterator[list[Request
     """The members, largest first, in each class that the first could get. A class with shared holds comes first."""
     members = [requests.as_it_is_now(view, member) for member in team.members]
     members.sort(key=lambda member: -sum(device.count for device in member.devices))
-    variants = [requests.in_each_class(view, member) or [member] for member in members]
+    variants = [blockers.in_each_class(view, member) or [member] for member in members]
     beside = list(filter(None, map(view.nodes.get, team.beside)))
 
     def classes(request: Request) -> set[Offer]:

@@ -10,6 +10,7 @@ from clusters.objects.quantities import CPU, MEMORY, PODS
 from gpus.domain.dra.demand import anonymous
 from gpus.domain.ledger_rows import Device
 from gpus.domain.offers import Offer
+from gpus.domain.tolerations import tolerations_of
 from gpus.planner.placing import (
     avoiding,
     binding,
@@ -50,7 +51,7 @@ def among_siblings(view: Snapshot, hold: Device, demand: Demand) -> Demand:
 
 def ahead_of_pod(view: Snapshot, counts: dict[Offer, int], workload: Runnable, now: datetime) -> Demand:
     """There is no pod to pin yet. When there is, it will have the classes' tolerations."""
-    tolerations = [toleration for offer in counts for toleration in offer.tolerations]
+    tolerations = tolerations_of(counts)
     if term_limits.excess(workload):
         # It will never start, but its holds are placed all the same.
         workload = structs.replace(workload, scheduling=Scheduling())

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,6 +18,9 @@ from gpus.planner.placing.queueing import Left
 from gpus.planner.state.rooms import Room
 from gpus.planner.state.snapshot import Snapshot
 
+# Work that has only just started is not about to end.
+SHORTEST_RUN = timedelta(minutes=10)
+
 
 class Found(NamedTuple):
     # By node: the GPUs, CPU and memory to keep.
@@ -31,6 +34,8 @@ class Found(NamedTuple):
 class Outlook(NamedTuple):
     """When a node is expected to have some number of GPUs free."""
 
+    # One workload's end frees all of them. The oldest waiter gets those whether or not they are kept for it.
+    needs_no_keeping: bool
     at: datetime
     missing: int
     is_firm: bool
@@ -59,7 +64,7 @@ def soonest(view: Snapshot, left: Left, shunned: Collection[str], now: datetime)
         fabric = offer.fabric_of(room.node) if on_one_fabric else ""
         is_allowed = not on_one_fabric or (fabric and (not beside or fabric in beside))
         if is_allowed and offer.name in room.free and name not in shunned:
-            parts[fabric].append(_Node(view, room, offer, now))
+            parts[fabric].append(_Node(view, room, offer, now, is_for_a_team=len(left.needs) > 1))
     choices = (_fill(nodes, left.needs, _keep_apart(left)) for nodes in parts.values())
     best = min(filter(None, choices), key=lambda chosen: max(o for _, o in chosen.values()), default=None)
     if best is None:
@@ -107,8 +112,11 @@ def _of_the_node(demand: Demand) -> Demand:
 
 
 class _Node:
-    def __init__(self, view: Snapshot, room: Room, offer: Offer, now: datetime) -> None:
+    def __init__(
+        self, view: Snapshot, room: Room, offer: Offer, now: datetime, *, is_for_a_team: bool
+    ) -> None:
         self.view, self.room, self.offer, self.now, self.name = view, room, offer, now, room.node.name
+        self._is_for_a_team = is_for_a_team
         self._ends = sorted(self._expected_ends(), key=lambda each: each[0])
 
     def slots(self, taken: int, count: int, most: int) -> Iterator[Outlook]:
@@ -116,14 +124,18 @@ class _Node:
         free = self.room.units[self.offer.resource]
         for number in range(1, most + 1):
             short = left = max(0, taken + number * count - free)
-            at, is_firm, not_before = self.now, True, self.now
+            firm, guessed = list[datetime](), list[datetime]()
             for end, is_sure, device in self._ends:
                 if left > 0 and self.view.offer(device).resource == self.offer.resource:
-                    left, at, is_firm = left - device.count, end, is_firm and is_sure
-                    not_before = end if is_sure else not_before
+                    left -= device.count
+                    (firm if is_sure else guessed).append(end)
             if left > 0:
                 return
-            yield Outlook(at, short, is_firm, not_before)
+            not_before = max(firm, default=self.now)
+            # Run times have a long tail, so the last of many ends far later than any one is expected to.
+            at = max(not_before, self.now + len(guessed) * (max(guessed, default=self.now) - self.now))
+            is_freed_at_once = short >= count and len(firm) + len(guessed) == 1
+            yield Outlook(is_freed_at_once and not self._is_for_a_team, at, short, not guessed, not_before)
 
     def would_take(self, demand: Demand, total: Load) -> bool:
         whole = replace(demand, counts={self.offer: total.units}, cpu=total.cpu, memory=total.memory)
@@ -141,5 +153,5 @@ class _Node:
             end = firm_ends.of_device(device, self.view.settings.clearing)
             if device.is_placed and not (device.within_id or device.spot) and (end or not device.is_held):
                 is_firm = end is not None and end > self.now
-                guess = self.now + (self.now - (device.placed_at or self.now))
+                guess = self.now + SHORTEST_RUN + (self.now - (device.placed_at or self.now))
                 yield (end if end and is_firm else guess), is_firm, device

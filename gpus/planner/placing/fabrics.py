@@ -89,7 +89,7 @@ class Fabrics:
         namespace = first.namespace
         shared = seating.holds_for(self.view, first.devices[0], namespace, self.now)
         return self._commonest(
-            (hold.node, seating.vacancy(self.view, hold)) for hold in shared if hold.is_placed
+            (hold.node, seating.left_inside(self.view, hold)) for hold in shared if hold.is_placed
         )
 
     def _commonest(self, weights: Iterable[tuple[str, int]]) -> list[str]:

@@ -7,6 +7,7 @@ from uuid import UUID
 
 from msgspec.structs import replace
 
+from gpus.domain.keys import STARTS_TOGETHER, waiter_key
 from gpus.domain.ledger_rows import Device, KeptRoom, derived_id
 from gpus.domain.timelines import ALWAYS, NEVER
 from gpus.planner.placing import emptying, order
@@ -66,7 +67,11 @@ def _follow(plan: Plan, kept: KeptRoom) -> None:
     view = plan.after
     offer = view.offers.by_id.get(kept.gpu_class_id)
     rooms = [view.rooms().get(node) for node in kept.nodes]
-    if not (_is_wanted(plan, kept) and offer and all(room and offer.name in room.free for room in rooms)):
+    device = view.devices.get(kept.device_id)
+    if view.settings.patience and device and device.is_placed:
+        # It went elsewhere. The next in line gets the choice of these nodes, before small work fills them again.
+        view.queue_alarms[kept.gpu_class_id] = ALWAYS
+    elif not (_is_wanted(plan, kept) and offer and all(room and offer.name in room.free for room in rooms)):
         plan.drop(kept)
         view.parking.wake(kept.device_id)
     elif kept.nodes and (missing := emptying.missing(view, offer, kept.nodes)) < kept.missing:
@@ -91,7 +96,7 @@ def _oldest(plan: Plan, class_id: UUID) -> list[Device]:
         device for device in view.devices.where("queued", class_id) if view.patient_until(device) <= plan.now
     )
     for device in sorted(overdue, key=order.seniority):
-        together = device.group or device.reservation_id or device.attachment_id or device.id
+        together = waiter_key(getattr(device, field) for field in STARTS_TOGETHER)
         if together not in found and by_tenant[device.tenant_id] < MOST_KEPT and len(found) < MOST_CALLED:
             found[together] = device
             by_tenant[device.tenant_id] += 1

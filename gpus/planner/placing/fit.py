@@ -1,7 +1,7 @@
 """Whether a node can take some devices and their workload, as the scheduler would judge it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from uuid import UUID
@@ -11,10 +11,9 @@ import msgspec
 from clusters import matching
 from clusters.objects.facts import Node, Pod, Scheduling
 from clusters.objects.facts.devices import DeviceAsk
-from clusters.objects.quantities import CPU, MEMORY, PODS, Amounts
+from clusters.objects.quantities import CPU, MEMORY, Amounts
 from gpus.domain.dra.demand import suit
 from gpus.domain.offers import Offer, allows
-from gpus.domain.reasons import Reason, Wait
 from gpus.domain.timelines import NOTHING, Load
 from gpus.domain.wording import gpus
 from gpus.planner.placing import neighbours
@@ -29,7 +28,6 @@ from gpus.planner.state.rooms import Room, Rule
 
 # How far a demand gets on a node. None, for no obstacle, is furthest.
 PROGRESS: dict[Rule | None, int] = {rule: position for position, rule in enumerate([*Rule, None])}
-_PLAIN_NAMES = {CPU: "CPU", PODS: "room for more pods"}
 
 
 @dataclass(frozen=True)
@@ -93,7 +91,7 @@ def obstacle(
     if node.allocatable.get(CPU, 0) < demand.cpu or node.allocatable.get(MEMORY, 0) < demand.memory:
         return Rule.TOO_SMALL
     is_short = any(_lacks(room.spare.get(name, 0), amount) for name, amount in demand.requests.items())
-    if is_short and _never_has(node, demand.requests):
+    if is_short and never_has(node, demand.requests):
         return Rule.TOO_SMALL
     if wish and not allows(wish, node):
         return Rule.SELECTOR
@@ -162,128 +160,6 @@ def taken_by_spot(demand: Demand, room: Room) -> Counter[str]:
     return short
 
 
-def explain(demand: Demand, obstacles: Iterable[Rule | None], rooms: Collection[Room]) -> Wait:
-    """Why no node fits, told by the node that came closest. `obstacles` are those of `rooms`, in their order."""
-    obstacles = list(obstacles)
-    counts = Counter(rule for rule in obstacles if rule)
-    exclusions = {rule.value: counts[rule] for rule in Rule if rule in counts}
-    if len(demand.volumes) > 1 and not any(reaches(room.node, demand.volumes) for room in rooms):
-        message = "Its disks share no node: no single node can reach them all. Move one of them."
-        return Wait(Reason.VOLUMES_SHARE_NO_NODE, message, exclusions)
-    if demand.mounts and (claim := demand.mounts.taken_claim):
-        message = f"The volume claim {claim} is ReadWriteOncePod, and another pod has it."
-        return Wait(Reason.VOLUME_IN_USE, message, exclusions)
-    rule = closest(counts)
-    nearest = (room for room, found in zip(rooms, obstacles, strict=False) if found is rule)
-    wait = wait_for(
-        rule,
-        str(demand),
-        by_selector=Rule.SELECTOR in counts,
-        near_disks=bool(demand.volumes),
-        lacking=lacking(demand, rule, nearest),
-    )
-    return wait._replace(exclusions=exclusions)
-
-
-def lacking(demand: Demand, rule: Rule, rooms: Iterable[Room]) -> list[str]:
-    """The resources, GPUs aside, for want of which the rule keeps the demand off those nodes."""
-    if rule not in (Rule.RESOURCES, Rule.TOO_SMALL):
-        return []
-    own, short = {CPU: demand.cpu, MEMORY: demand.memory}, set[str]()
-    for room in (each.seen_by(demand.spot) for each in rooms):
-        size = room.node.allocatable
-        if rule is Rule.RESOURCES:
-            # What the scheduler would miss comes first: the room may count the demand's own hold against it.
-            short |= _short(room.spare, demand.requests) or _short({CPU: room.cpu, MEMORY: room.memory}, own)
-        elif all(size.get(offer.resource, 0) >= count for offer, count in demand.counts.items()):
-            short |= _short(size, own) | _never_has(room.node, demand.requests)
-    return sorted(short)
-
-
-def closest(obstacles: Iterable[Rule | None]) -> Rule:
-    """The obstacle of the node that came closest, of those that have one."""
-    return max(filter(None, obstacles), key=PROGRESS.__getitem__, default=Rule.NOT_SERVING)
-
-
-def wait_for(
-    rule: Rule,
-    wanted: str,
-    *,
-    by_selector: bool = False,
-    near_disks: bool = False,
-    lacking: Sequence[str] = (),
-) -> Wait:
-    """A message speaks only of the nodes that the workload may use, since the others can have room."""
-    allowed = ["that its selector and affinity allow"] * by_selector
-    usable = " and ".join(allowed + ["that can reach its disks"] * near_disks)
-    node = f"available node {usable}".rstrip()
-    able = " and ".join([*allowed, f"that could give {wanted}"])
-    resources = [_PLAIN_NAMES.get(resource, resource) for resource in lacking]
-    match rule:
-        case Rule.TOO_SMALL:
-            needs = f" with the {' and '.join(resources)} needed" if resources else ""
-            message = f"No node could ever fit {wanted}{needs}, even when empty. Ask for less."
-            return Wait(Reason.NEVER_FITS, message)
-        case Rule.SELECTOR:
-            message = f"Its node selector or affinity allows no available node that could give {wanted}."
-            return Wait(Reason.NODE_SELECTOR_MISMATCH, message)
-        case Rule.DEVICE_SELECTOR:
-            message = (
-                f"On no node would its resource claims get {wanted} and nothing else. "
-                "Select the attributes that the class lists under dra, or use gpuplane's annotations in their place."
-            )
-            return Wait(Reason.DEVICE_SELECTOR_MISMATCH, message)
-        case Rule.VOLUMES:
-            message = f"No available node {able} can reach its disks."
-            return Wait(Reason.VOLUME_NODE_CONFLICT, message)
-        case Rule.OTHER_FABRIC | Rule.HAS_SIBLING:
-            message = f"No other node that it may use has {wanted} free. It goes ahead as soon as one does."
-            return Wait(Reason.NO_CAPACITY, message)
-        case Rule.NO_COMPANY:
-            message = "No pod that its pod affinity selects is on a node. It goes ahead beside one that is."
-            return Wait(Reason.POD_AFFINITY_CONFLICT, message)
-        case Rule.AVOIDED:
-            message = f"Every {node} that could give {wanted} failed to start a pod lately, and is tried again shortly."
-            return Wait(Reason.NO_CAPACITY, message)
-        case Rule.NO_FREE_GPUS | Rule.NO_HEALTHY_GPUS:
-            return Wait(
-                Reason.NO_CAPACITY, f"No {node} has {wanted} free. It goes ahead as soon as one does."
-            )
-        case Rule.RESOURCES:
-            short = " or ".join(resources) or "CPU or memory"
-            message = f"Every {node} with {wanted} free lacks {short}. Wait, or ask for less."
-            return Wait(Reason.INSUFFICIENT_RESOURCES, message)
-        case Rule.HOST_PORTS:
-            return Wait(
-                Reason.HOST_PORT_CONFLICT, f"Its host ports are taken on every {node} with {wanted} free."
-            )
-        case Rule.NO_VOLUME:
-            message = (
-                f"No {node} with {wanted} free has a volume, or the space for one, for each unbound claim."
-            )
-            return Wait(Reason.NO_VOLUME_AVAILABLE, message)
-        case Rule.VOLUME_LIMIT:
-            message = f"No {node} with {wanted} free can attach that many more volumes."
-            return Wait(Reason.VOLUME_LIMIT_REACHED, message)
-        case Rule.VOLUME_IN_USE:
-            message = f"On every {node} with {wanted} free, another pod has one of its disks mounted."
-            return Wait(Reason.VOLUME_IN_USE, message)
-        case Rule.SPREAD:
-            message = f"Its topology spread constraints rule out every {node} with {wanted} free."
-            return Wait(Reason.TOPOLOGY_SPREAD_CONFLICT, message)
-        case Rule.POD_AFFINITY:
-            message = f"Pod affinity or anti-affinity rules out every {node} with {wanted} free."
-            return Wait(Reason.POD_AFFINITY_CONFLICT, message)
-        case Rule.REPELLED:
-            message = (
-                f"Another pod's anti-affinity keeps it off every node that would otherwise give it {wanted}. "
-                "If that pod isn't yours, ask the hoster."
-            )
-            return Wait(Reason.POD_AFFINITY_CONFLICT, message)
-    message = f"No node {able} is in service. The hoster can see why."
-    return Wait(Reason.NO_ELIGIBLE_NODES, message)
-
-
 def _takes_what_is_kept(demand: Demand, room: Room, kept: Load, staying: bool) -> bool:
     """What a hold has set aside is its own, whatever is earmarked."""
     own = NOTHING
@@ -298,14 +174,14 @@ def _lacks(left: int, wanted: int) -> bool:
     return wanted > 0 and left < wanted
 
 
-def _short(left: Amounts, wanted: Amounts) -> set[str]:
+def short_of(left: Amounts, wanted: Amounts) -> set[str]:
     return {resource for resource, amount in wanted.items() if _lacks(left.get(resource, 0), amount)}
 
 
-def _never_has(node: Node, wanted: Amounts) -> set[str]:
+def never_has(node: Node, wanted: Amounts) -> set[str]:
     size = node.allocatable
     # A device plugin, whose resources have a domain, reports none while it restarts.
-    return {resource for resource in _short(size, wanted) if size.get(resource) != 0 or "/" not in resource}
+    return {resource for resource in short_of(size, wanted) if size.get(resource) != 0 or "/" not in resource}
 
 
 def ports_clash(wish: Scheduling, pods: Iterable[Pod]) -> bool:

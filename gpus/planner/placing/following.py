@@ -9,7 +9,8 @@ from gpus.domain.dra import demand
 from gpus.domain.ledger_rows import Attachment, Device, derived_id
 from gpus.domain.reasons import OVER_BUDGET, Reason, Wait
 from gpus.domain.timelines import NEVER
-from gpus.planner.placing import demands, fit, requests, term_limits
+from gpus.domain.tolerations import with_tolerations
+from gpus.planner.placing import blockers, demands, fit, requests, term_limits
 from gpus.planner.placing.requests import Request
 from gpus.planner.state import sharers
 from gpus.planner.state.parking import Parked
@@ -91,9 +92,9 @@ def _obstacle(plan: Plan, pod: Pod, leader: Pod, devices: list[Device]) -> Wait 
     together = (pod, leader, *(each for each, _ in sharers.followers(view, leader)))
     if too_much := offers.excess(counts, sum((Counter(each.requests) for each in together), Counter[str]())):
         return Wait(Reason.CLAIM_SHARED, f"{shares}, and those pods count as one. {too_much}")
-    if wait := term_limits.excess(pod) or requests.pod_blocker(view, pod, counts):
+    if wait := term_limits.excess(pod) or blockers.pod_blocker(view, pod, counts):
         return wait
-    tolerant = offers.with_tolerations(pod, [each for offer in counts for each in offer.tolerations])
+    tolerant = with_tolerations(pod, [each for offer in counts for each in offer.tolerations])
     alone, room = demand.without_devices(tolerant), view.rooms()[leader.node]
     # It takes no GPUs, so nothing is reclaimed for it.
     rules = [room.excluded.get(offer.name) for offer in counts]
@@ -114,7 +115,7 @@ def _asks_only_for_the_same(view: Snapshot, pod: Pod, leader: Pod) -> bool:
 
 
 def _is_paid_for(view: Snapshot, device: Device) -> bool:
-    return requests.needs_no_budget(view.devices.get(device.within_id) or device)
+    return blockers.needs_no_budget(view.devices.get(device.within_id) or device)
 
 
 def _is_ending(plan: Plan, device: Device) -> bool:

@@ -1,11 +1,12 @@
 """What to do about the pods at the gate, those that aren't bound after it, and those on a draining node."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from clusters.objects import names
 from clusters.objects.facts import Pod, Runnable
 from gpus.domain.ledger_rows import Attachment, Avoidance, derived_id
 from gpus.domain.reasons import Reason, Wait
+from gpus.domain.timelines import NEVER
 from gpus.domain.wording import gpus
 from gpus.planner.placing import claim_checks, strays
 from gpus.planner.state import sharers
@@ -52,7 +53,11 @@ def unjudged(view: Snapshot) -> list[Runnable]:
             if subject and subject.is_live and (subject is pod or view.serves_vms):
                 subjects[subject.uid] = subject
     awake = (subjects[uid] for uid in view.parking.awake(subjects) if not view.must_stop(uid))
-    return sorted(awake, key=lambda subject: (subject.created_at is None, subject.created_at, subject.name))
+    return sorted(awake, key=place_in_line)
+
+
+def place_in_line(subject: Runnable) -> tuple[datetime, str]:
+    return subject.created_at or NEVER, subject.name
 
 
 def _held_back(view: Snapshot) -> list[Pod]:

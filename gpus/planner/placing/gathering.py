@@ -13,7 +13,7 @@ from core.wording import counted
 from gpus.domain import asks, groups
 from gpus.domain.phases import Phase
 from gpus.domain.reasons import Reason, Wait
-from gpus.planner.placing import order, requests
+from gpus.planner.placing import order, waiters
 from gpus.planner.placing.requests import Request, Team
 from gpus.planner.state import rolls
 from gpus.planner.state.rolls import Roll
@@ -26,14 +26,14 @@ Blocked = list[tuple[Request, Wait]]
 
 
 def line_up(view: Snapshot, now: datetime) -> tuple[list[Request], Blocked]:
-    """As `requests.waiting`, with one request standing for each team."""
-    found, blocked = requests.waiting(view)
+    """As `waiters.waiting`, with one request standing for each team."""
+    found, blocked = waiters.waiting(view)
     keys = {key for request in found if (key := group_of(view, request))}
     members = (each for key in keys for table in (view.pods, view.vmis) for each in table.ids("group", key))
     attached = {uid for uid in members if view.attachments.ids("uid", uid)}
     if asleep := attached - view.parking.awake(attached):
         view.parking.wake(*asleep)
-        found, blocked = requests.waiting(view)
+        found, blocked = waiters.waiting(view)
     queue: list[Request] = []
     by_group, reservations = defaultdict[str, list[Request]](list), set[UUID]()
     for request in found:
@@ -49,7 +49,7 @@ def line_up(view: Snapshot, now: datetime) -> tuple[list[Request], Blocked]:
         try:
             turns = _of_group(view, key, waiting, now)
         except Refusal as refusal:
-            turns = Wait(Reason.for_code(refusal.code), refusal.message)
+            turns = Wait.after(refusal)
         if isinstance(turns, Wait):
             blocked.append((_lead(view, Team(tuple(waiting), "", key)), turns))
         else:

@@ -35,7 +35,7 @@ def tier_of(request: Request) -> Tier:
 
 
 def in_order(requests: Iterable[Request]) -> list[Request]:
-    return sorted(requests, key=_place_in_line)
+    return sorted(requests, key=place_in_line)
 
 
 def seniority(device: Device) -> tuple[timedelta, datetime]:
@@ -43,7 +43,7 @@ def seniority(device: Device) -> tuple[timedelta, datetime]:
     return NEVER - (device.promoted_at or ALWAYS), device.created_at
 
 
-def _place_in_line(request: Request) -> tuple[Tier, tuple[timedelta, datetime], UUID]:
+def place_in_line(request: Request) -> tuple[Tier, tuple[timedelta, datetime], UUID]:
     waiting = (device for member in request.members for device in member.devices if not device.is_placed)
     since = (request.attachment or request.devices[0]).created_at
     return (

@@ -58,11 +58,11 @@ def best_first(demand: Demand, rooms: Table[Room], totals: RequestTotals) -> Ite
         seen = room.seen_by(demand.spot)
         before = (seen.free[offer.name], seen.cpu, seen.memory)
         after = (before[0] - count, seen.cpu - demand.cpu, seen.memory - demand.memory)
-        misgivings = matching.misgivings(tolerations, room.node.taints) if room.node.taints else 0
+        soft_taints = matching.soft_taints(tolerations, room.node.taints) if room.node.taints else 0
         if demand.spot:
             unheld = room.units[offer.resource] - room.spot.get(offer.name, SpotTally()).running
-            return (misgivings, count > unheld), (-room.free[offer.name], *after)
-        return (misgivings, totals.stranded(*after) - totals.stranded(*before)), after
+            return (soft_taints, count > unheld), (-room.free[offer.name], *after)
+        return (soft_taints, totals.stranded(*after) - totals.stranded(*before)), after
 
     def fullest_first(samples: Iterable[Room]) -> Iterator[Room]:
         for _, equals in groupby(samples, cost):

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from gpus.domain.phases import ANYWHERE, Phase
 from gpus.domain.reasons import Reason, Wait
-from gpus.planner.placing import gathering, order, queueing, requests, seating
+from gpus.planner.placing import blockers, gathering, order, queueing, requests, seating
+from gpus.planner.placing.attendant import Attendant, wake_for_changed_rooms
 from gpus.planner.placing.class_choice import Choice, Chooser
 from gpus.planner.placing.fit import Demand
 from gpus.planner.placing.joint import Joint
@@ -35,7 +36,7 @@ def place(plan: Plan) -> list[Left]:
         line.extend(order.in_order(everyone))
         return view.parking.count
 
-    queueing.wake_for_changed_rooms(view)
+    wake_for_changed_rooms(view)
     parked = call_in()
     while line:
         request = line.popleft()
@@ -49,7 +50,7 @@ def place(plan: Plan) -> list[Left]:
         # Room goes to those who were passed over at once, before anyone younger can take it.
         is_time_to_look_back = outcome == Outcome.MADE_ROOM or has_followers or not line
         if is_time_to_look_back:
-            queueing.wake_for_changed_rooms(view)
+            wake_for_changed_rooms(view)
         if is_time_to_look_back and (has_followers or view.parking.count < parked):
             parked = call_in(*passed_over)
             passed_over, is_worth_retrying = [], False
@@ -79,7 +80,7 @@ class Placer:
         return Outcome.CHANGED_NOTHING if left.awaits_quota else Outcome.WAITS
 
     def finish(self, waiting: Iterable[Request], blocked: Iterable[tuple[Request, Wait]]) -> list[Left]:
-        attendant = queueing.Attendant(self.view)
+        attendant = Attendant(self.view)
         left = [self._left[request.identity] for request in waiting if request.identity in self._left]
         # A hold that goes ahead of its workload is found through that workload, which waits for both.
         ahead: dict[str, list[Demand]] = defaultdict(list)
@@ -90,7 +91,7 @@ class Placer:
                 attendant.park(each)
         for request, wait in blocked:
             if request.workload and request.workload.uid in ahead:
-                if wait != requests.PREVIOUS_WORKLOAD_ENDING:
+                if wait != blockers.PREVIOUS_WORKLOAD_ENDING:
                     attendant.park(Left(request, wait, ahead[request.workload.uid]))
             elif not gathering.awaits_its_time(request):
                 attendant.park_blocked(request, wait)
@@ -109,7 +110,7 @@ class Placer:
         target, device = asked.move_to, self.plan.put(asked, move_to="")
         request = replace(request, devices=(device,))
         is_idle = device.phase == Phase.BOUND and not (device.attachment_id or self.view.occupants(device))
-        if is_idle and not requests.blocker(self.view, request):
+        if is_idle and not blockers.blocker(self.view, request):
             shunned = {device.node} if target in ("", ANYWHERE) else self.view.nodes.keys() - {target}
             demand = replace(
                 requests.demand_of(self.view, request, self.plan.now), avoided=frozenset(shunned)

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from clusters.objects.facts import Pod
-from gpus.domain import offers
-from gpus.domain.ledger_rows import Device, derived_id
+from gpus.domain import ledger_rows, offers
+from gpus.domain.ledger_rows import Device
 from gpus.domain.reasons import Reason, Wait
 from gpus.planner.placing import displacing
 from gpus.planner.state import occupancy
@@ -71,7 +71,7 @@ def _reclaim(plan: Plan, devices: Iterable[Device], why: str) -> None:
             plan.note(device, "GaveBack", f"{why} It had not started, so it waits for others.")
             continue
         plan.note(plan.put(device, reclaimed_at=plan.now), Reason.RECLAIMED, why, f"On {device.node}.")
-        status = view.statuses.get(derived_id(view.settings.cluster_id, "status", device.gpu_class_id))
+        status = view.statuses.get(ledger_rows.status_id(view.settings.cluster_id, device.gpu_class_id))
         if status and attachment.id not in counted:
             counted.add(attachment.id)
             plan.put(status, reclaims=status.reclaims + 1)

@@ -7,12 +7,13 @@ from uuid import UUID
 
 from msgspec import structs
 
+from core.wording import moment
 from gpus.domain import firm_ends, holds
 from gpus.domain.ledger_rows import Device, Reservation
 from gpus.domain.phases import ReservationPhase
 from gpus.domain.reasons import Reason, Wait
 from gpus.domain.timelines import NOTHING
-from gpus.domain.wording import gpus, moment
+from gpus.domain.wording import gpus
 from gpus.planner.placing import fit
 from gpus.planner.placing.fit import Demand
 from gpus.planner.placing.requests import Request
@@ -42,7 +43,7 @@ def is_shared(view: Snapshot, request: Request) -> bool:
     return bool(has_any) and any(map(_may_go_inside, request.devices))
 
 
-def vacancy(view: Snapshot, hold: Device, device: Device | None = None) -> int:
+def left_inside(view: Snapshot, hold: Device, device: Device | None = None) -> int:
     """What is left inside, for that device if it is there already."""
     others = (each for each in view.occupants(hold) if device is None or each.id != device.id)
     overstayed = sum(each.overstays_in(hold) for each in view.devices.where("spot_on", hold.node))
@@ -66,7 +67,7 @@ def open_to(view: Snapshot, device: Device, namespace: str, now: datetime) -> li
         if hold.is_placed
         and hold.node in view.nodes
         and not firm_ends.is_stopping(hold, view.settings.clearing, now)
-        if (room := vacancy(view, hold, device)) >= device.count
+        if (room := left_inside(view, hold, device)) >= device.count
     ]
     return [each[-1] for each in sorted(left, key=lambda each: each[:-1])]
 

@@ -16,7 +16,7 @@ from gpus.domain.ledger_rows import Device
 from gpus.domain.node_health import OF_THE_COUNT, Quarantine
 from gpus.domain.phases import OnExpiry, Phase
 from gpus.domain.reasons import Wait
-from gpus.planner.placing import displacing, fit, packing
+from gpus.planner.placing import displacing, fit, misfits, packing
 from gpus.planner.placing.fit import Demand
 from gpus.planner.placing.packing import RequestTotals
 from gpus.planner.placing.requests import Request
@@ -97,7 +97,7 @@ class Siting:
         obstacles = (
             homes.get(name) or fit.obstacle(demand, room, claimants=claimants) for name, room in rooms.items()
         )
-        failures[self._shape(request, demand)] = wait = fit.explain(demand, obstacles, rooms.values())
+        failures[self._shape(request, demand)] = wait = misfits.explain(demand, obstacles, rooms.values())
         return wait
 
     def _shape(self, request: Request, demand: Demand) -> Shape:
@@ -196,8 +196,9 @@ class Siting:
             plan.note(device, "Moved", "Moved to another node.", f"From {device.node} to {node}.")
 
     def _give_up_kept_room(self, request: Request, node: str) -> bool:
-        """Of several that are kept for a group's replacements, one."""
-        kept = [room for each in request.claimants for room in self.view.kept_rooms.where("device", each)]
+        """Of several that are kept for a group's replacements, one. The fair queue hands on what it didn't need."""
+        own = (room for each in request.claimants for room in self.view.kept_rooms.where("device", each))
+        kept = [room for room in own if room.group or node in room.nodes]
         if kept:
             self.plan.drop(max(kept, key=lambda room: node in room.nodes))
         return bool(kept)

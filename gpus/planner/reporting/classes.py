@@ -8,10 +8,11 @@ from functools import partial
 from typing import Any
 
 from clusters.objects.quantities import PODS
-from gpus.domain.ledger_rows import ClassStatus, derived_id
+from gpus.domain import ledger_rows
+from gpus.domain.ledger_rows import ClassStatus
 from gpus.domain.offers import MAX_COUNT, Offer
 from gpus.domain.reasons import Condition
-from gpus.planner.placing import fit
+from gpus.planner.placing import fit, misfits
 from gpus.planner.placing.fit import Demand
 from gpus.planner.state.plan import Plan
 from gpus.planner.state.rooms import Room, Rule, Tally
@@ -26,7 +27,7 @@ def report(plan: Plan) -> None:
     by_tally, by_free = rooms.samples("tally_key"), rooms.samples("free_key")
     lost = {device.gpu_class_id for device in view.devices.where("lost")}
     for offer in view.offers.all:
-        status_id = derived_id(view.settings.cluster_id, "status", offer.id)
+        status_id = ledger_rows.status_id(view.settings.cluster_id, offer.id)
         if offer.absent:
             if left_over := view.statuses.get(status_id):
                 plan.drop(left_over)
@@ -112,9 +113,9 @@ def _obstacles(offer: Offer, rooms: Sequence[Room], above: int) -> Iterator[tupl
     def obstacle_to(count: int) -> tuple[Rule, list[str]]:
         demand = Demand.of_hold(offer, count)
         obstacles = [fit.obstacle(demand, room) for room in rooms]
-        rule = fit.closest(obstacles)
+        rule = misfits.closest(obstacles)
         nearest = (room for room, found in zip(rooms, obstacles, strict=True) if found is rule)
-        return rule, fit.lacking(demand, rule, nearest)
+        return rule, misfits.lacking(demand, rule, nearest)
 
     def last_like(first: int, obstacle: tuple[Rule, list[str]], most: int) -> int:
         return first + bisect_left(range(first + 1, most + 1), True, key=lambda n: obstacle_to(n) != obstacle)

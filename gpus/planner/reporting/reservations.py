@@ -2,11 +2,10 @@
 
 from datetime import timedelta
 
-from core.wording import counted
+from core.wording import counted, moment
 from gpus.domain.ledger_rows import Device, Reservation
 from gpus.domain.phases import Phase, ReservationPhase
 from gpus.domain.reasons import Reason
-from gpus.domain.wording import moment
 from gpus.planner.state import usability
 from gpus.planner.state.plan import Plan
 

@@ -13,9 +13,10 @@ from gpus.planner.state.snapshot import Snapshot
 def report(plan: Plan) -> None:
     view = plan.after
     subjects = (view.pods.get(uid) or view.vmis.get(uid) for uid in plan.new_waits)
-    explained = {key_of(subject) for subject in subjects if subject}
+    explained = {subject.uid: key_of(subject) for subject in subjects if subject}
     # A wait that no step has worked out again is over, unless its workload is parked.
-    keys, view.explained = view.changed | view.explained | explained, explained
+    keys = view.changed.union(view.explained, explained.values())
+    view.explained = {key for uid, key in explained.items() if uid not in view.parking.waits}
     unjudged = {subject.uid for subject in plan.unjudged}
     for key in keys:
         if not key.startswith("pod/") and not (key.startswith("vm/") and view.serves_vms):

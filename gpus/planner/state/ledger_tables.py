@@ -1,5 +1,6 @@
 """A cluster's ledger in memory, with the indexes that the planner asks by."""
 
+from datetime import datetime
 from typing import Any
 
 from clusters.objects import names
@@ -19,13 +20,21 @@ from gpus.domain.ledger_rows import (
     StopOrder,
     Workload,
 )
-from gpus.domain.phases import OnExpiry, Phase, WorkloadPhase
+from gpus.domain.phases import OnExpiry, Phase, ReservationPhase, WorkloadPhase
 from gpus.domain.reasons import FOR_CAPACITY, Reason
 from gpus.planner.state.table import Table
 
 
 def is_queued(device: Device) -> bool:
     return device.phase == Phase.PENDING and device.reason in FOR_CAPACITY and not device.spot
+
+
+def hour_of(moment: datetime) -> datetime:
+    return moment.replace(minute=0, second=0, microsecond=0)
+
+
+def _is_booked(reservation: Reservation) -> bool:
+    return reservation.phase == ReservationPhase.BOOKED
 
 
 class LedgerTables:
@@ -83,7 +92,9 @@ class LedgerTables:
         self.workloads: Table[Workload] = Table(
             key=lambda workload: workload.key,
             # Every spot VM waits a moment for its pod.
-            unannounced=lambda row: row.reason not in ("", Reason.WAITING_FOR_WORKLOAD) and not row.announced,
+            unannounced=lambda row: (
+                row.reason not in ("", Reason.WAITING_FOR_WORKLOAD) and not row.announced and row.namespace
+            ),
             taken_back=lambda workload: workload.reason == Reason.TAKEN_BACK,
             waiting=lambda row: row.phase == WorkloadPhase.WAITING and (row.namespace, row.reason),
         )
@@ -93,6 +104,9 @@ class LedgerTables:
         self.forced_releases: Table[ForcedRelease] = Table(pod=lambda release: release.pod_uid)
         self.reservations: Table[Reservation] = Table(
             phase=lambda reservation: str(reservation.phase),
+            booked_of=lambda row: _is_booked(row) and row.gpu_class_id,
+            starting_in=lambda row: _is_booked(row) and hour_of(row.window[0]),
+            unsettled=lambda row: _is_booked(row) and bool(row.failing_nodes or row.at_risk or row.imminent),
             live_for=lambda reservation: not reservation.ended_at and reservation.tenant_id,
             live_in=lambda reservation: not reservation.ended_at and reservation.namespace,
         )

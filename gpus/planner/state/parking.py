@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from copy import copy
+from heapq import nsmallest
+from operator import attrgetter
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -31,6 +33,11 @@ class Parked(NamedTuple):
     home: str = ""
     # The other workloads of its group, which are told the same.
     fellows: tuple[str, ...] = ()
+    # Its place in line, the lowest first. Of a long queue, only the head is woken.
+    place: tuple[Any, ...] = ()
+    # Refused pods that ask alike are a queue. Those behind its head sleep through changes for their tenant.
+    head_of: Hashable = None
+    behind: Hashable = None
 
 
 class Parking:
@@ -41,12 +48,16 @@ class Parking:
         # Since the placer last looked: the rooms that have changed, and the pods that have come to one or left it.
         self.changed_rooms: set[str] = set()
         self.moved_pods: list[Pod] = []
+        # The needs of which only the first in line were woken for those rooms.
+        self.half_woken: set[Hashable] = set()
         # By topic, an id of each that was ever parked on it. An entry too many does no harm, so copies share this.
         self._watchers: dict[Hashable, set[Hashable]] = {}
         self._stirred: set[UUID] = set()
         self._by_id: dict[Hashable, Parked] = {}
         self._table: Table[Parked] = Table(
-            tenant=lambda parked: parked.tenant_id,
+            tenant=lambda parked: not parked.behind and parked.tenant_id,
+            head_of=lambda parked: parked.head_of,
+            behind=lambda parked: parked.behind,
             namespace=lambda parked: parked.namespace,
             need=lambda parked: parked.need,
             home=lambda parked: parked.home,
@@ -93,6 +104,16 @@ class Parking:
 
     def wake_where(self, index: str, key: Hashable) -> None:
         for parked in self._table.where(index, key) if self._by_id else ():
+            self.wake(parked.ids[0])
+
+    def count_where(self, index: str, key: Hashable) -> int:
+        return len(self._table.ids(index, key))
+
+    def first_place(self, index: str, key: Hashable) -> tuple[Any, ...]:
+        return min(parked.place for parked in self._table.where(index, key))
+
+    def wake_first(self, count: int, index: str, key: Hashable) -> None:
+        for parked in nsmallest(count, self._table.where(index, key), key=attrgetter("place")):
             self.wake(parked.ids[0])
 
     def watchers(self, *topics: Hashable) -> list[Parked]:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from clusters.objects.facts import Facts, Pod, Runnable
 from gpus.domain import transitions
+from gpus.domain.keys import key_of
 from gpus.domain.ledger_rows import Attachment, Device, NodeState, Record, Reservation, Workload
 from gpus.domain.offers import Offer
 from gpus.domain.reasons import Wait
@@ -71,6 +72,8 @@ class Plan:
     unclaimed: list[Declaration] = field(default_factory=list)
     switches: list[Device] = field(default_factory=list)
     charges: list[Charge] = field(default_factory=list)
+    # The waiting devices whose counts of excluded nodes were refreshed, with nothing else to tell.
+    recounted: list[UUID] = field(default_factory=list)
 
     pins: list[tuple[Pod, Attachment]] = field(default_factory=list)
     binds: list[tuple[Pod, Attachment]] = field(default_factory=list)
@@ -102,6 +105,16 @@ class Plan:
         return [
             (kind, row_id, row) for kind, row_id, row in rows if row != self.before.table(kind).get(row_id)
         ]
+
+    def unfinished_keys(self) -> set[str]:
+        """Of the workloads that it leaves the pass something to do about, besides writing rows."""
+        absent = (each for each in self.unconfirmed if isinstance(each, Runnable))
+        stopped = (pod for pod, _ in (*self.stop, *self.reclaim))
+        owners = {declaration.owner for declaration in self.unclaimed}
+        return owners.union(map(key_of, (*absent, *stopped, *self.evict, *self.delete)))
+
+    def awaiting_quota(self) -> list[Device]:
+        return [*self.switches, *(device for charge in self.charges for device in charge.devices)]
 
     @contextmanager
     def trial(self) -> Iterator[Trial]:

@@ -17,10 +17,10 @@ class HosterSettings:
     offers: Offers
     enforced: bool = True
     exempt: frozenset[str] = frozenset()
-    owners: dict[str, UUID] = field(default_factory=dict)
     default_tenant: UUID | None = None
     suspended: frozenset[UUID] = frozenset()
-    # Tenants can change this themselves, so it must not cost everyone a new snapshot.
+    # Tenants can change these two themselves, so that must not cost everyone a new snapshot.
+    owners: dict[str, UUID] = field(default_factory=dict, compare=False)
     over_budget: frozenset[UUID] = field(default=frozenset(), compare=False)
     # Read only while there is a vGPU class.
     vgpu_entitled: frozenset[UUID] = frozenset()

@@ -65,7 +65,7 @@ class Snapshot(LedgerTables):
         # A group with such a marker waits until the cluster has been asked once more. The others have their markers.
         self.asked_groups: set[str] = set()
         self.unasked_groups: dict[str, str] = {}
-        # The keys of the workloads whose waits the last plan worked out.
+        # The keys of the workloads whose waits the last plan worked out, and that it didn't park.
         self.explained: set[str] = set()
         # The keys of the workloads that something happened to since the last plan.
         self.changed: set[str] = set()
@@ -168,6 +168,19 @@ class Snapshot(LedgerTables):
                 self.set_earmark(earmark, earmark in now)
             waking.for_sharing(self.parking, self.devices, old, record)
             self._set_alarm(old, record)
+
+    def follow(self, current: HosterSettings) -> None:
+        """Take in the settings that a snapshot outlasts."""
+        earlier, self.settings = self.settings, current
+        if changed := current.over_budget ^ earlier.over_budget:
+            self.parking.wake(*(d.id for d in self.devices.where("unplaced") if d.tenant_id in changed))
+        if current.owners != earlier.owners:
+            passed_on = {namespace for namespace, _ in current.owners.items() ^ earlier.owners.items()}
+            for namespace in passed_on:
+                self.parking.wake_where("namespace", namespace)
+            for workload in (*self.pods, *self.vmis, *self.every(Vm)):
+                if workload.namespace in passed_on:
+                    self.see(workload)
 
     def set_earmark(self, earmark: Earmark, is_there: bool) -> None:
         self.earmarks.set(earmark, earmark if is_there else None)

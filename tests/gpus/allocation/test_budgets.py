@@ -227,6 +227,17 @@ def test_an_owner_changes_its_own_limits_and_never_the_hosters(world, budget):
     assert member.patch(f"budgets/{own['id']}", amount="1").status_code == 403
 
 
+def test_a_top_up_that_is_sent_again_warns_as_it_did_at_first(world, hoster, gpu, budget):
+    world.hold(gpu, 8)
+    path, key = f"budgets/{budget(1).pk}/top-up", {"Idempotency-Key": "payment-1"}
+    world.wait(HOUR)
+
+    first, again = (hoster.request("POST", path, {"amount": 1}, headers=key) for _ in "12")
+
+    assert answer(first)["warnings"][0].startswith("It is spent already.")
+    assert (answer(again), again["Warning"]) == (answer(first), first["Warning"])
+
+
 def test_a_top_up_that_is_sent_again_is_added_once(hoster, budget):
     path, key = f"budgets/{budget(10).pk}/top-up", {"Idempotency-Key": "payment-1"}
 

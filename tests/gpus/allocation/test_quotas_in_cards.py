@@ -10,7 +10,7 @@ from django.test.utils import CaptureQueriesContext
 from msgspec.structs import replace
 
 from core.errors import Refusal
-from gpus.allocation import class_changes, quota_lines, quotas
+from gpus.allocation import class_changes, quota_checks, quota_lines, quotas
 from gpus.domain.quota_arithmetic import Line
 from gpus.domain.timelines import NEVER
 from gpus.inventory import classes
@@ -57,11 +57,19 @@ def test_a_refusal_explains_the_parts(world, mig, whole):
 
     assert refusal_of(world, mig, 2) == (
         "The quota of acme for all classes is 2 GPUs: 1.86 used, and 0.29 more of mig asked for. "
-        "It counts cards, and 1 mig GPU is 1/7 of a card. Release some, or ask for more."
+        "It counts cards, and 1 mig GPU is 1/7 of a card. Release some, or ask for a higher quota."
     )
     assert refusal_of(world, whole, 1) == (
         "The quota of acme for all classes is 2 GPUs: 1.86 used, and 1 more of whole asked for. "
-        "It counts cards, and some GPUs in use are parts of one. Release some, or ask for more."
+        "It counts cards, and some GPUs in use are parts of one. Release some, or ask for a higher quota."
+    )
+
+
+def test_releasing_is_not_advised_where_it_would_not_help(world, whole):
+    world.quota(2)
+
+    assert refusal_of(world, whole, 3).endswith(
+        "for. That is more than the whole quota, so ask for a higher one."
     )
 
 
@@ -71,7 +79,7 @@ def test_the_quota_of_one_class_counts_its_units(world, mig):
     world.order(mig, 3)
 
     assert refusal_of(world, mig, 1) == (
-        "The quota of acme for mig is 3 GPUs: 3 used, and 1 more asked for. Release some, or ask for more."
+        "The quota of acme for mig is 3 GPUs: 3 used, and 1 more asked for. Release some, or ask for a higher quota."
     )
 
 
@@ -102,7 +110,7 @@ def test_a_booking_leaves_open_what_its_cards_do_not_take(world, mig):
     line, now = quota_lines.line_of_booking(booking), world.clock.now
 
     def openings(count):
-        return quotas.openings([world.tenant], Line("held", *line[1:4], count))
+        return quota_checks.openings([world.tenant], Line("held", *line[1:4], count))
 
     assert openings(6) == [(now, NEVER)]
     assert openings(7) == [(now, now + timedelta(hours=2)), (now + timedelta(hours=4), NEVER)]
@@ -154,13 +162,14 @@ def test_a_class_of_whole_cards_that_the_quota_never_allows_gives_way_to_slices(
     assert job["spec"]["nodeName"] == "shared"
 
 
-def test_only_a_quota_for_all_classes_makes_the_check_read_the_classes(world, mig):
+def test_only_a_quota_for_all_classes_that_may_be_full_makes_the_check_read_the_classes(world, mig):
     def reads():
         with CaptureQueriesContext(connection) as queries:
-            quotas.check([world.tenant], [Line("held", world.tenant.pk, world.cluster.pk, mig.pk, 1)])
+            quota_checks.check([world.tenant], [Line("held", world.tenant.pk, world.cluster.pk, mig.pk, 1)])
         return sum('FROM "gpus_gpuclass"' in query["sql"] for query in queries)
 
     world.quota(4, mig)
     assert reads() == 0
-    world.quota(4)
+    world.order(mig, 1)
+    world.quota(1)
     assert reads() == 1

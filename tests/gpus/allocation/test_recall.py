@@ -13,7 +13,7 @@ from tests.gpus.planner.usage import gpu_seconds
 from tests.world import ACTOR, SPOT, owned, pod, vmi
 from workers.models import VM
 from workers.pods import pools
-from workers.vms import keeping, orders
+from workers.vms import hold_changes, orders
 
 WHY = "The money ran out."
 
@@ -208,7 +208,7 @@ def test_gpuplanes_own_vm_and_pool_order_nothing_again_even_after_a_resume(world
 
     assert not take_back(world)
     tenancy.update_tenant(world.fresh(world.tenant), {"suspended": False}, actor=ACTOR)
-    keeping.follow(world.fresh(vm))
+    hold_changes.follow(world.fresh(vm))
 
     assert (vm.should_run, vm.keep_gpus, vm.reason, world.fresh(pool).replicas) == (
         False,

@@ -7,8 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from core.errors import Invalid
 from gpus.allocation import slots
-from tests.world import pod, temporary_world
+from tenants import tenancy
+from tests.world import ACTOR, pod, temporary_world
 
 HOUR, FOR_EVER = timedelta(hours=1), 10**6
 sizes = st.sampled_from([2, 4, 8])
@@ -64,7 +66,7 @@ def test_the_slot_is_the_earliest_and_can_be_booked(db, generated, earlier, wish
         world.quota(cap)
         count, gpus, hours, same_fabric = wish
 
-        found = slots.search(
+        found, misses = slots.search(
             gpu, count, gpus, hours * HOUR, same_fabric=same_fabric, tenant=world.tenant, by_hoster=False
         )
 
@@ -72,6 +74,7 @@ def test_the_slot_is_the_earliest_and_can_be_booked(db, generated, earlier, wish
         assert [(slot.starts_at - world.clock.now) / HOUR for slot in found] == [expected] * (
             expected is not None
         )
+        assert len(found) + len(misses) == 1
         for slot in found:
             window = {"starts_at": slot.starts_at, "ends_at": slot.ends_at}
             assert world.reserve(gpu, count, gpus, same_fabric=same_fabric, **window).phase in (
@@ -79,3 +82,34 @@ def test_the_slot_is_the_earliest_and_can_be_booked(db, generated, earlier, wish
                 "Active",
             )
             assert slot.cost == 2 * count * gpus * hours
+
+
+@pytest.mark.parametrize(
+    ("nodes", "limit", "reason", "words"),
+    [
+        (1, 4, "QuotaExceeded", "is 4 GPUs: 1 used, and 4 more"),
+        (2, 99, "NoCapacity", "no firm end"),
+        (3, 99, "NeverFits", "even when empty"),
+    ],
+)
+def test_a_search_that_finds_nothing_says_why(world, nodes, limit, reason, words):
+    gpu = world.gpu_class(reserved_price_per_gpu_hour=2)
+    world.node("n1", gpu, 4)
+    world.node("n2", gpu, 4)
+    world.quota(limit)
+    world.hold(gpu)
+
+    found, (miss,) = slots.search(gpu, nodes, 4, HOUR, tenant=world.tenant, by_hoster=False)
+
+    assert (found, miss.cluster, miss.reason) == ([], world.cluster, reason)
+    assert words in miss.message
+
+
+def test_a_tenant_without_a_namespace_is_told_to_name_a_cluster(world):
+    gpu, homeless = (
+        world.gpu_class(reserved_price_per_gpu_hour=2),
+        tenancy.create_tenant(name="new", actor=ACTOR),
+    )
+
+    with pytest.raises(Invalid, match="new has no namespace yet"):
+        slots.search(gpu, 1, 4, HOUR, tenant=homeless, by_hoster=False)

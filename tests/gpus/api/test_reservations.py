@@ -131,9 +131,9 @@ def test_a_hoster_can_keep_short_bookings_from_being_far_ahead(acme, asked, sett
     settings.GPUPLANE_RESERVATION_LEAD_FACTOR = 10
 
     assert "10 times its length" in detail(acme.post("reservations", **asked(24, 26)))
-    assert acme.read("reservations/slots", **SIZE, hours=2, not_before=asked()["starts_at"]) == {
-        "results": []
-    }
+    found = acme.read("reservations/slots", **SIZE, hours=2, not_before=asked()["starts_at"])
+    assert found["results"] == []
+    assert "must start by" in found["misses"][0]["message"]
     assert acme.create("reservations", **asked(24, 27))["phase"] == "Pending"
 
 

@@ -1,6 +1,6 @@
 """When a month can be closed, and what its statements say."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
@@ -285,6 +285,18 @@ def test_an_incidents_credit_is_booked_once_for_each_tenant_and_never_before_its
     assert client_of(globex).read(path)["credits"] == booked[:1]
     assert [each["total"] for each in close(hoster)["results"]] == ["0.00", "0.00"]
     assert (UsageRecord.objects.count(), Statement.objects.count()) == (2, 2)
+
+
+def test_an_incident_that_has_ended_is_credited_whole_by_a_clock_that_is_behind(world, hoster, used):
+    running = used(workload="Pod/a/b", ended_at=None)
+    when = {"started_at": FEBRUARY, "ended_at": FEBRUARY + timedelta(hours=1)}
+    stay = AffectedDeviceFactory(
+        tenant=world.tenant, cluster=world.cluster, device_id=running.device_id, **when
+    )
+
+    (booked,) = answer(hoster.post(f"incidents/{stay.incident_id}/credit"))["credits"]
+
+    assert booked["amount"] == "-2.00"
 
 
 def test_a_month_that_is_closed_out_of_turn_leaves_waiting_adjustments_for_the_next(world, hoster, used):

@@ -5,11 +5,12 @@ from decimal import Decimal
 
 import pytest
 
+from gpus.allocation import devices
 from gpus.billing import prices, summaries
 from gpus.inventory import classes
 from gpus.models import GPUDevice, UsageRecord
 from tenants import tenancy
-from tests.world import ACTOR, pod
+from tests.world import ACTOR, pod, vmi
 
 LOST_GRACE = 300
 
@@ -135,6 +136,36 @@ def test_on_demand_usage_starts_when_the_pod_is_bound_not_when_it_is_pinned(worl
     world.bind(job, "n1")
     world.run_pass()
     assert UsageRecord.objects.get().started_at == world.clock.now
+
+
+@pytest.mark.parametrize(
+    ("steps", "billed"),
+    [
+        (("bind", "hold"), [("on_demand", 10, 20), ("held", 20, None)]),
+        (("hold", "bind"), [("held", 10, None)]),
+    ],
+)
+def test_a_vm_whose_gpus_are_held_before_a_pass_saw_it_start_is_billed_all_its_time(world, steps, billed):
+    gpu = world.gpu_class(mode="passthrough")
+    world.node("n1", gpu, 8)
+    world.launcher(world.create(vmi("guest", {gpu: 1})))
+    world.run_pass()
+    pinned_at = world.clock.now
+    actions = {"bind": world.bind_pinned, "hold": lambda: devices.hold(*world.on_demand(), actor=ACTOR)}
+
+    for step in steps:
+        world.clock.now += timedelta(seconds=10)
+        actions[step]()
+    world.wait(10)
+    world.run_pass()
+
+    def second(moment):
+        return moment and round((moment - pinned_at).total_seconds())
+
+    records = [
+        (each.kind, second(each.started_at), second(each.ended_at)) for each in UsageRecord.objects.all()
+    ]
+    assert sorted((each for each in records if each[1] != each[2]), key=lambda each: each[1]) == billed
 
 
 def test_a_pod_that_ran_wholly_during_an_outage_is_billed_by_the_clusters_own_timestamps(world):

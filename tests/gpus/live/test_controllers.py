@@ -2,6 +2,7 @@
 
 import pytest
 
+from clusters.objects import names
 from controlplane.processes.process import stop_all
 from controlplane.sandbox import manifests
 from controlplane.sandbox.kube import KubeError
@@ -90,7 +91,10 @@ def test_a_replica_that_a_resource_quota_keeps_rejecting_piles_up_no_claims(site
     quota = manifests.manifest("v1", "ResourceQuota", "none", tenant.namespace, spec={"hard": {"pods": "0"}})
     site.kube.create(quota)
     wait_for(lambda: site.kube.refresh(quota)["status"]["hard"])
-    site.kube.create(manifests.deployment("app", tenant.namespace, units(gpu)))
+    # Admission records a pool's pods, where it leaves other controllers' to the pass.
+    site.kube.create(
+        manifests.deployment("app", tenant.namespace, units(gpu), labels={names.WORKER_POOL: "app"})
+    )
     seen = set()
 
     def tried_often():

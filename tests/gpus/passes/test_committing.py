@@ -9,6 +9,7 @@ from django.test.utils import CaptureQueriesContext
 from clusters import pass_state
 from clusters.models import PassState
 from core import nudges
+from gpus.passes import running
 from tenants import events
 from tests.world import pod
 
@@ -67,3 +68,12 @@ def test_a_pass_that_finds_nothing_changed_writes_no_row_of_the_ledger(world, gp
         found[1] for query in queries if (found := re.match(r'(?:INSERT INTO|UPDATE) "(\w+)', query["sql"]))
     }
     assert {"clusters_passstate"} <= written <= {"clusters_passstate", "clusters_cluster"}
+
+
+def test_a_failing_cluster_pauses_briefly_even_if_the_clock_is_set_back(world):
+    PassState.objects.update(error="It can't be reached.", failures_in_a_row=3, finished_at=world.clock.now)
+    assert running.due() == []
+
+    world.wait(-3600)
+
+    assert running.due() == [world.cluster.pk]

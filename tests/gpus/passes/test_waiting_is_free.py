@@ -8,8 +8,8 @@ from clusters.objects import names
 from controlplane.sandbox import manifests
 from gpus.allocation import attaching, devices, quotas
 from gpus.inventory import classes
-from gpus.passes import judging
-from gpus.planner.placing import requests
+from gpus.passes import judging, refusals
+from gpus.planner.placing import attendant, blockers, requests
 from gpus.planner.reporting import workloads
 from tenants import tenancy
 from tests.factories import ClusterFactory
@@ -44,8 +44,8 @@ def work(monkeypatch):
     """How often each of the things that cost something per pod was done."""
     return calls_of(
         monkeypatch,
-        *((attaching, "attach"), (judging, "_what_it_asks")),
-        *((requests, "blocker"), (requests, "demand_of"), (workloads, "row_of")),
+        *((attaching, "attach"), (refusals, "what_it_asks")),
+        *((blockers, "blocker"), (requests, "demand_of"), (workloads, "row_of")),
     )
 
 
@@ -92,13 +92,104 @@ def test_one_refusal_answers_for_every_pod_that_asks_alike_whoever_owns_it(world
     assert [device.attachment.name for device in world.on_demand()] == ["queued-0", "queued-1"]
 
 
-def test_a_pass_checks_only_so_many_of_a_tenants_pods_and_the_next_goes_on(world, gpu, monkeypatch):
-    monkeypatch.setattr(judging, "CHECKS_PER_TENANT", 2)
+@pytest.mark.parametrize(("limit", "queued"), [("CHECKS_PER_TENANT", 4), ("MOST_TOGETHER", 3)])
+def test_a_pass_checks_only_so_many_of_a_tenants_pods_and_the_next_goes_on(
+    world, gpu, monkeypatch, limit, queued
+):
+    monkeypatch.setattr(judging, limit, 2)
     quota = world.quota(0)
-    queue(world, gpu, range(3))
+    queue(world, gpu, range(queued))
     quotas.update_quota(quota, {"limit": 3}, actor=ACTOR)
 
     assert [len(world.run_pass().after.attachments.rows) for _ in range(2)] == [2, 3]
+
+
+def test_controllers_pods_are_admitted_without_a_lock_and_attached_in_one_transaction(world, gpu, work):
+    world.quota(4)
+    with CaptureQueriesContext(connection) as queries:
+        for number in range(4):
+            world.create(owned(pod(f"made-{number}", {gpu: 1}), "Job", f"job-{number}", f"uid-{number}"))
+    assert not [
+        query for query in queries if "gpus_attachment" in query["sql"] or "gpus_quota" in query["sql"]
+    ]
+
+    assert len(world.run_pass().pins) == 4
+    assert work["attach"] == 0
+
+
+@pytest.fixture
+def short_heads(monkeypatch):
+    monkeypatch.setattr(refusals, "HEAD", 2)
+    monkeypatch.setattr(judging, "MOST_TOGETHER", 4)
+    monkeypatch.setattr(attendant, "BEYOND_THE_ROOM", 1)
+
+
+def queue_behind_one(world, gpu, reason, count):
+    """One pod of 4 GPUs runs, and as many wait, each younger than the last."""
+    quota = world.quota(4 if reason == "QuotaExceeded" else 1000)
+    for number in range(1 + count):
+        world.wait(1)
+        world.create(owned(pod(f"queued-{number}", {gpu: 4}), "Job", f"job-{number}", f"uid-{number}"))
+    for _ in range(count // 2):
+        world.settle()
+    return quota
+
+
+def running(world):
+    return [each for each in world.objects.values() if each["kind"] == "Pod" and each["spec"].get("nodeName")]
+
+
+@pytest.mark.parametrize("reason", ["QuotaExceeded", "NoCapacity"])
+@pytest.mark.usefixtures("short_heads")
+def test_when_one_of_its_pods_ends_only_the_head_of_a_long_queue_is_looked_at(world, gpu, work, reason):
+    queue_behind_one(world, gpu, reason, 24)
+    work.clear()
+
+    world.remove(*running(world))
+    world.settle()
+
+    assert [each["metadata"]["name"] for each in running(world)] == ["queued-1"]
+    assert max(work["blocker"], work["what_it_asks"], work["row_of"]) < 24
+    assert {world.workload(f"queued-{number}").reason for number in range(2, 25)} == {reason}
+
+
+@pytest.mark.parametrize("reason", ["QuotaExceeded", "NoCapacity"])
+@pytest.mark.usefixtures("short_heads")
+def test_all_of_a_long_queue_is_served_in_order(world, gpu, reason):
+    queue_behind_one(world, gpu, reason, 12)
+
+    for number in range(13):
+        (current,) = running(world)
+        assert current["metadata"]["name"] == f"queued-{number}"
+        world.remove(current)
+        world.settle()
+
+
+@pytest.mark.usefixtures("short_heads")
+def test_those_behind_the_head_say_so_and_all_go_ahead_when_the_quota_is_lifted(world, gpu):
+    quota = queue_behind_one(world, gpu, "QuotaExceeded", 8)
+    assert "4 used" in world.workload("queued-2").message
+    assert world.workload("queued-3").message == refusals.BEHIND
+
+    quotas.update_quota(quota, {"limit": 1000}, actor=ACTOR)
+    for _ in range(4):
+        world.run_pass()
+
+    assert {world.workload(f"queued-{number}").reason for number in range(1, 9)} == {"NoCapacity"}
+
+
+@pytest.mark.usefixtures("short_heads")
+def test_the_reason_of_a_whole_long_queue_follows_the_nodes(world, gpu):
+    world.start(pod("hungry", {gpu: 1}, cpu="60"))
+    other, _ = world.start(pod("other", {gpu: 3}))
+    for number in range(12):
+        world.create(pod(f"queued-{number}", {gpu: 1}, cpu="30"))
+    world.run_pass()
+
+    world.remove(other)
+    world.run_pass()
+
+    assert {world.workload(f"queued-{number}").reason for number in range(12)} == {"InsufficientResources"}
 
 
 def test_room_that_a_sibling_makes_in_the_parents_quota_in_another_cluster_is_noticed(world, gpu):

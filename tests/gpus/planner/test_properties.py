@@ -30,6 +30,7 @@ from tests.gpus.planner.histories import CONTAINERS, THEMES, History, histories
 from tests.world import temporary_world
 
 SMALL_NODE = ("plain", 2, 64)
+RELOAD_EVERY = 4
 RARE = {
     "a pod that keeps apart from another while their node fills and empties": [
         *(("start_pod", "acme", "plain", 1, "none"), ("start_pod", "acme", "plain", 1, "anti-affinity")),
@@ -306,10 +307,12 @@ def live_through(fleet, rounds, source="plugin", tell=print):
     tell(f"Nodes: {fleet}")
     with temporary_world(SOURCES[source]) as world:
         history = History(world, fleet)
-        for steps, does_the_scheduler_bind in rounds:
+        for number, (steps, does_the_scheduler_bind) in enumerate(rounds, 1):
             tell(f"{steps}, then a pass{' and the scheduler' * does_the_scheduler_bind}")
             for step in steps:
                 history.take(*step)
+            if number % RELOAD_EVERY == 0:
+                world.reload()
             before = Before()
             plan = world.run_pass()
 

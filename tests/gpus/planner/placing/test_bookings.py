@@ -236,6 +236,18 @@ class TestItsCourse:
         assert usage.gpu_seconds(world.clock.now) == 8 * 3000
         assert world.fresh(booking).ended_at == booking.ends_at
 
+    def test_one_that_is_confirmed_after_its_start_is_billed_from_then(self, world, gpu):
+        fleet(world, gpu, "a")
+        window = {"starts_at": world.clock.now + timedelta(seconds=2)}
+        window["ends_at"] = window["starts_at"] + timedelta(hours=1)
+        booking = reservations.create(
+            world.tenant, world.cluster, gpu, "soon", "acme", 1, 8, actor=ACTOR, by_hoster=False, **window
+        )
+
+        at(world, booking.starts_at, 4)
+
+        assert UsageRecord.objects.get().started_at == booking.starts_at + timedelta(seconds=4)
+
     def test_one_whose_whole_window_was_missed_costs_nothing(self, world, gpu):
         fleet(world, gpu, "a")
         booking = world.reserve(gpu, 1, hours=(1, 2))

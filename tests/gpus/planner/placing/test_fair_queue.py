@@ -120,6 +120,65 @@ def test_the_node_that_empties_soonest_is_kept_and_shorter_work_still_fills_it(w
     assert nodes_of(*pods) == [None, None, "n1"]
 
 
+def test_a_node_that_one_end_frees_is_kept_only_for_a_team(world, gpu):
+    fleet(world, gpu, 3)
+    for node in ("n0", "n0", "n1"):
+        fill(world, gpu, node, 2)
+    world.hold(gpu, 1)
+    world.wait(PATIENCE)
+    fill(world, gpu, "n2")
+    order = world.order(gpu, 4, "lone")
+    lose_patience(world)
+    assert kept() == ["n0"]
+
+    world.release(order)
+    world.reserve(gpu, 2, 4)
+    lose_patience(world)
+    assert kept() == ["n0", "n2"]
+
+
+def test_one_older_pod_is_expected_to_end_before_several_younger_ones(world, gpu):
+    fleet(world, gpu, 2)
+    fill(world, gpu, "n1", 3)
+    world.wait(PATIENCE)
+    for _ in range(3):
+        fill(world, gpu, "n0", 1)
+    world.order(gpu, 4)
+    lose_patience(world)
+
+    assert kept() == ["n1"]
+
+
+def test_room_that_was_not_needed_goes_to_the_next_in_line_before_small_work(world, gpu):
+    fleet(world, gpu, 2)
+    fill(world, gpu, "n0", 1)
+    whole = fill(world, gpu, "n1")
+    orders = [world.order(gpu, 4, name) for name in ("first", "second")]
+    lose_patience(world)
+    small = world.start(pod("small", {gpu: 1}, "globex"))[1]
+
+    world.finish(whole)
+    world.settle()
+
+    assert [(world.fresh(each).node, each.reason) for each in orders] == [("n1", ""), ("", "MakingRoom")]
+    assert (kept(), nodes_of(small)) == (["n0"], [None])
+
+
+def test_room_that_nobody_needs_any_more_is_free_in_the_same_pass(world, gpu):
+    fleet(world, gpu, 2)
+    fill(world, gpu, "n0", 1)
+    whole = fill(world, gpu, "n1")
+    world.order(gpu, 4)
+    lose_patience(world)
+    small = world.start(pod("small", {gpu: 1}, "globex"))[1]
+
+    world.finish(whole)
+    world.run_pass()
+    world.bind_pinned()
+
+    assert (kept(), nodes_of(small)) == ([], ["n0"])
+
+
 def test_an_earmark_that_makes_no_progress_moves(world, gpu):
     fleet(world, gpu, 2)
     for node in ("n0", "n1"):

@@ -3,14 +3,14 @@ import pytest
 from clusters.objects import names
 from gpus.inventory import maintenance
 from gpus.models import Node, UsageRecord
-from gpus.planner.placing import order, requests
+from gpus.planner.placing import order, waiters
 from tests.world import ACTOR, pod
 
 QUEUED = [{"name": "example.com/queue"}]
 
 
 def in_line(world):
-    queue, _ = requests.waiting(world.empty_plan().after)
+    queue, _ = waiters.waiting(world.empty_plan().after)
     return [request.devices[0].name for request in order.in_order(queue)]
 
 

@@ -9,7 +9,7 @@ from gpus import planner
 from gpus.allocation import devices, loading
 from gpus.inventory import maintenance
 from gpus.models import Node
-from gpus.planner.placing import requests
+from gpus.planner.placing import waiters
 from gpus.planner.placing.order import in_order
 from gpus.planner.placing.placer import Placer
 from gpus.planner.placing.requests import Team
@@ -140,7 +140,7 @@ def test_a_suspended_tenants_waiting_work_stays_waiting_and_running_work_goes_on
 class TestSeveralTogether:
     def serve_all(self, world):
         plan = world.empty_plan()
-        queue = in_order(requests.waiting(plan.after)[0])
+        queue = in_order(waiters.waiting(plan.after)[0])
         placer = Placer(plan)
         return plan, queue, placer, placer.serve(replace(queue[0], team=Team(tuple(queue), "They need")))
 

@@ -7,7 +7,7 @@ import pytest
 
 from clusters.objects.facts import Scheduling
 from clusters.objects.facts.devices import DeviceAsk
-from gpus.planner.placing import fit
+from gpus.planner.placing import misfits
 from gpus.planner.placing.binding import Binding
 from gpus.planner.placing.fit import Demand
 from gpus.planner.placing.mounts import Mounts
@@ -19,9 +19,9 @@ from tests.world import pod
 @pytest.fixture
 def explained(monkeypatch):
     """The demands for which the placer went through every node."""
-    demands, explain = [], fit.explain
+    demands, explain = [], misfits.explain
     monkeypatch.setattr(
-        fit, "explain", lambda demand, *rest: demands.append(demand) or explain(demand, *rest)
+        misfits, "explain", lambda demand, *rest: demands.append(demand) or explain(demand, *rest)
     )
     return demands
 

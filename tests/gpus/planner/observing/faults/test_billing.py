@@ -96,6 +96,8 @@ def test_usage_on_a_node_that_stays_down_ends_when_it_went_down(meanwhile, world
     later(world, HOUR)
 
     assert billed_seconds(world) == before
+    guessed = {record.device for record in UsageRecord.objects.filter(estimated=True)}
+    assert guessed == ({"idle"} if meanwhile == "it is released" else set())
     if meanwhile != "its node is deleted":
         [incident] = client_of().list("incidents")
         assert (incident["cause"], incident["proposed_credit"], row().health) == (
