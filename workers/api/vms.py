@@ -204,5 +204,4 @@ class VMs(Managed):
 
     def _order(self, order: Callable[..., VM]) -> Response:
         vm = self.get_object()
-        answer, headers = self.once(lambda: lambda: self.shown(order(vm, actor=self.caller.actor)).data)
-        return Response(answer, headers=headers)
+        return self.once(lambda: self.shown(order(vm, actor=self.caller.actor)).data)

@@ -12,8 +12,8 @@ from workers.vms import cloud_init
 # On a VM's template, and so on each of its guests: which start that is from.
 BOOT = "gpuplane.io/boot"
 DISK, SECRET, SERVICE = "DataVolume", "Secret", "Service"
-# In the order in which they are written.
 CLAIM = "PersistentVolumeClaim"
+# In the order in which they are written.
 RESOURCES = {DISK: DATA_VOLUMES, SECRET: kube.SECRETS, SERVICE: SERVICES, names.VM: kube.VMS}
 
 

@@ -10,6 +10,7 @@ from clusters.kube.adapter import JSON_PATCH
 from clusters.models import ServiceType
 from clusters.objects import Json, names
 from clusters.objects.reading import dig
+from clusters.objects.reading.paths import is_terminating
 from workers.models import VM
 from workers.vms import manifests, status
 from workers.vms.manifests import CLAIM, DISK, RESOURCES, SERVICE
@@ -114,7 +115,7 @@ class Objects:
         self._keep(wanted)
 
     def _keep_machine(self, wanted: Json) -> None:
-        if (live := self.own.get(names.VM)) and not status.is_ending(live):
+        if (live := self.own.get(names.VM)) and not is_terminating(live):
             self._undo_additions(wanted["spec"]["template"], live)
         self._keep(wanted)
         self.generation = self.own[names.VM]["metadata"]["generation"]
@@ -136,7 +137,7 @@ class Objects:
 
     def _keep(self, wanted: Json) -> None:
         live = self.own.get(wanted["kind"])
-        if not (live and (status.is_ending(live) or matching.is_within(wanted, live))):
+        if not (live and (is_terminating(live) or matching.is_within(wanted, live))):
             self._before_write()
             self.own[wanted["kind"]] = self.api.apply_over(wanted, live)
 
@@ -158,7 +159,7 @@ class Objects:
         self.own[kind] = self.api.patch(RESOURCES[kind], meta["name"], self.namespace, steps, JSON_PATCH)
 
     def _delete(self, resource: kube.Resource, live: Json) -> None:
-        if not status.is_ending(live):
+        if not is_terminating(live):
             self._before_write()
             self.api.delete(resource, live["metadata"]["name"], self.namespace, uid=live["metadata"]["uid"])
 

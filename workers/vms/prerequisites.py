@@ -19,7 +19,7 @@ class Lack(NamedTuple):
     message: str
 
 
-def in_cluster(cluster: Cluster, api: Kube) -> Lack | None:
+def lack_in_cluster(cluster: Cluster, api: Kube) -> Lack | None:
     if not api.serves(kube.VMS):
         return Lack(
             "no_kubevirt", "NoKubeVirt", f"{cluster} can't run VMs until the hoster installs KubeVirt."
@@ -29,15 +29,15 @@ def in_cluster(cluster: Cluster, api: Kube) -> Lack | None:
             f"{cluster} can't make disks until the hoster installs CDI, the Containerized Data Importer."
         )
         return Lack("no_cdi", "NoCDI", message)
-    return of_rights(cluster)
+    return lack_of_rights(cluster)
 
 
-def of_rights(cluster: Cluster) -> Lack | None:
+def lack_of_rights(cluster: Cluster) -> Lack | None:
     message = rights.lack_of(rights.VMS, cluster)
     return Lack("missing_rights", "MissingRights", f"The hoster must act: {message}") if message else None
 
 
-def of_settings(cluster: Cluster) -> Lack | None:
+def lack_of_settings(cluster: Cluster) -> Lack | None:
     if cluster.ssh_service_type:
         return None
     message = f"A VM in {cluster} couldn't be reached. The hoster must set the cluster's ssh_service_type."
@@ -46,8 +46,8 @@ def of_settings(cluster: Cluster) -> Lack | None:
 
 def refuse_unless_met(cluster: Cluster) -> None:
     """It asks the cluster, so call it outside a transaction. One that doesn't answer is no reason to refuse."""
-    lack = of_rights(cluster)
+    lack = lack_of_rights(cluster)
     with suppress(KubeError, ImproperlyConfigured):
-        lack = in_cluster(cluster, connection.connect(cluster))
-    if lack := lack or of_settings(cluster):
+        lack = lack_in_cluster(cluster, connection.connect(cluster))
+    if lack := lack or lack_of_settings(cluster):
         raise Conflict(lack.code, lack.message)

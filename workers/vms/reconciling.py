@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property, partial
-from itertools import zip_longest
 from operator import attrgetter
 from typing import Any
 
@@ -22,13 +21,14 @@ from clusters.objects.reading import dig, messages
 from core.errors import Refusal
 from core.jobs import Clock
 from core.leases import Lease, LeaseLost
+from core.turns import in_turns
 from gpus.domain.phases import DeviceType
 from gpus.domain.reasons import NOT_ENFORCED, Reason
 from gpus.models import GPUDevice, Workload
 from tenants import family
 from workers.models import VM, Installation
 from workers.terms import VMPhase
-from workers.vms import holds, keeping, prerequisites, removal, status, timeline
+from workers.vms import hold_changes, holds, prerequisites, removal, status, timeline
 from workers.vms.manifests import CLAIM, DISK, name_of
 from workers.vms.objects import Objects
 from workers.vms.status import Seen, Status
@@ -62,7 +62,7 @@ class Overtaken(Exception):
 
 
 @dataclass(frozen=True)
-class Ledger:
+class PassReport:
     """What the last pass wrote about one VM."""
 
     workload: Workload | None
@@ -83,12 +83,13 @@ def run(cluster: Cluster, lease: Lease, clock: Clock) -> timedelta:
     vms = list(rows.order_by("check_at"))
     if not vms:
         return WITHOUT_VMS
-    ledgers = _ledgers(cluster, vms)
-    due = _in_turns([vm for vm in vms if vm.check_at <= clock() or vm.ledger_digest != ledgers[vm].digest])
+    reports = _pass_reports(cluster, vms)
+    stale = (vm for vm in vms if vm.check_at <= clock() or vm.ledger_digest != reports[vm].digest)
+    due = in_turns(stale, lambda vm: vm.tenant_id)
     try:
         visitor = _Visitor(cluster, lease, clock)
         for vm in due[:MOST_VISITS]:
-            visitor.visit(vm, ledgers[vm])
+            visitor.visit(vm, reports[vm])
     except (KubeError, ImproperlyConfigured) as error:
         # The cause names the API server, and the cluster's own health shows it to hosters.
         log.debug("Can't read the VMs of %s: %s", cluster, error)
@@ -97,20 +98,12 @@ def run(cluster: Cluster, lease: Lease, clock: Clock) -> timedelta:
     return timedelta() if due[MOST_VISITS:] else INTERVAL
 
 
-def _ledgers(cluster: Cluster, vms: list[VM]) -> dict[VM, Ledger]:
+def _pass_reports(cluster: Cluster, vms: list[VM]) -> dict[VM, PassReport]:
     workloads = {str(each): each for each in Workload.objects.filter(cluster=cluster, kind=names.VM)}
     held, by_name = GPUDevice.objects.filter(cluster=cluster, type=DeviceType.HELD), defaultdict(list)
     for hold in held.exclude(for_vm="").select_related("gpu_class"):
         by_name[hold.for_vm].append(hold)
-    return {vm: Ledger(workloads.get(vm.key), holds.among(vm, by_name[vm.key])) for vm in vms}
-
-
-def _in_turns(vms: list[VM]) -> list[VM]:
-    """One of each tenant's at a time, so that no tenant's many delay another's one."""
-    by_tenant = defaultdict(list)
-    for vm in vms:
-        by_tenant[vm.tenant_id].append(vm)
-    return [vm for turns in zip_longest(*by_tenant.values()) for vm in turns if vm]
+    return {vm: PassReport(workloads.get(vm.key), holds.among(vm, by_name[vm.key])) for vm in vms}
 
 
 class _Visitor:
@@ -118,12 +111,12 @@ class _Visitor:
         self.cluster, self.lease, self.clock = cluster, lease, clock
         self.api, self.tag = connection.connect(cluster), Installation.own_tag()
 
-    def visit(self, vm: VM, ledger: Ledger) -> None:
+    def visit(self, vm: VM, report: PassReport) -> None:
         try:
             if vm.deleted_at:
-                self._remove(vm, ledger)
+                self._remove(vm, report)
             else:
-                self._converge(vm, ledger)
+                self._converge(vm, report)
         except (Overtaken, Conflicting):
             # It changed under us, and the next run sees how.
             return
@@ -131,18 +124,18 @@ class _Visitor:
             raise
         except KubeError as error:
             # Only a deletion or a read gets here, so nothing new is known of its guest.
-            lack = prerequisites.of_rights(self.cluster)
-            self._store(vm, ledger, Status(VMPhase(vm.phase), *(lack or _refused(error))[1:]))
+            lack = prerequisites.lack_of_rights(self.cluster)
+            self._store(vm, report, Status(VMPhase(vm.phase), *(lack or _refused(error))[1:]))
         except Exception:
             # Its tenant can write its objects, and whatever is in them must not stop the other VMs.
             log.exception("Work on the VM %s in %s failed", vm.key, self.cluster)
-            self._store(vm, ledger, Status(VMPhase(vm.phase), *UNREADABLE))
+            self._store(vm, report, Status(VMPhase(vm.phase), *UNREADABLE))
 
     @cached_property
     def _lack(self) -> Status | None:
         if not self.cluster.is_enforced:
             return Status(VMPhase.WAITING, *NOT_ENFORCED[:2])
-        lack = prerequisites.in_cluster(self.cluster, self.api)
+        lack = prerequisites.lack_in_cluster(self.cluster, self.api)
         return lack and Status(VMPhase.ERROR, lack.reason, lack.message)
 
     def _objects_of(self, vm: VM) -> Objects:
@@ -154,27 +147,27 @@ class _Visitor:
         if not VM.objects.filter(pk=vm.pk, revision=vm.revision).exists():
             raise Overtaken
 
-    def _remove(self, vm: VM, ledger: Ledger) -> None:
+    def _remove(self, vm: VM, report: PassReport) -> None:
         objects = self._objects_of(vm)
         self._remember(vm, objects)
-        left = objects.remove() or ["hold"] * any(hold.released_at for hold in ledger.holds)
+        left = objects.remove() or ["hold"] * any(hold.released_at for hold in report.holds)
         if left:
             self._store(
-                vm, ledger, Status(VMPhase.DELETING, "Deleting", f"Still to go: its {', '.join(left)}.")
+                vm, report, Status(VMPhase.DELETING, "Deleting", f"Still to go: its {', '.join(left)}.")
             )
         else:
             removal.forget(vm)
 
-    def _converge(self, vm: VM, ledger: Ledger) -> None:
+    def _converge(self, vm: VM, report: PassReport) -> None:
         objects = self._objects_of(vm)
         obstacle = self._write(vm, objects)
         self._remember(vm, objects)
-        own = [hold for hold in ledger.holds if not hold.released_at]
-        workload = ledger.workload if names.VM in objects.own else None
+        own = [hold for hold in report.holds if not hold.released_at]
+        workload = report.workload if names.VM in objects.own else None
         found = status.of(vm, Seen(objects.own.get(DISK), objects.guest, workload, own, obstacle))
         host, port = objects.address()
         found = NO_ADDRESS if found == Status(VMPhase.RUNNING) and not host else found
-        self._store(vm, ledger, found, ssh_host=host, ssh_port=port, applied_generation=objects.generation)
+        self._store(vm, report, found, ssh_host=host, ssh_port=port, applied_generation=objects.generation)
 
     def _write(self, vm: VM, objects: Objects) -> Status | None:
         """Returns what kept it from being as it should be, if anything did."""
@@ -182,14 +175,14 @@ class _Visitor:
             # First and by itself, so that nothing that is in the way can keep a VM running.
             objects.stop_if_asked()
             if {names.VM, names.VMI} & {*objects.strangers}:
-                keeping.give_way(vm)
+                hold_changes.give_way(vm)
             if objects.strangers:
                 return _name_conflict(vm, objects.strangers[0])
             if self._lack:
                 return self._lack
             if not vm.namespace.exists:
                 return Status(VMPhase.PROVISIONING, Reason.QUEUED, "Its namespace is about to be created.")
-            keeping.follow(vm)
+            hold_changes.follow(vm)
             objects.converge(self.tag)
         except Refusal as refusal:
             return Status(VMPhase.ERROR, Reason.for_code(refusal.code), refusal.message)
@@ -219,13 +212,13 @@ class _Visitor:
                 timeline.tell_replaced(vm, kind)
         vm.uids, vm.is_imported = uids, is_imported
 
-    def _store(self, vm: VM, ledger: Ledger, found: Status, **more: Any) -> None:
+    def _store(self, vm: VM, report: PassReport, found: Status, **more: Any) -> None:
         now = self.clock()
         since = vm.phase_since if found.phase == vm.phase else now
         values = {
             "phase_since": since,
             "check_at": _next_check(found, since, now),
-            "ledger_digest": ledger.digest,
+            "ledger_digest": report.digest,
         }
         with transaction.atomic():
             rows = VM.objects.filter(pk=vm.pk, revision=vm.revision)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from clusters.objects import Json
 from clusters.objects.reading import dig, messages
-from clusters.objects.reading.paths import condition
+from clusters.objects.reading.paths import condition, is_terminating
 from gpus.domain.phases import WorkloadPhase
 from gpus.domain.reasons import Reason
 from gpus.domain.wording import gpus
@@ -74,10 +74,6 @@ def is_of_this_boot(vm: VM, guest: Json) -> bool:
     return bool(dig(guest, "metadata", "annotations", BOOT) == str(vm.boot))
 
 
-def is_ending(live: Json) -> bool:
-    return "deletionTimestamp" in live["metadata"]
-
-
 def _billed(found: Status, seen: Seen, advice: str = "") -> Status:
     if BILLED in found.message or not any(hold.is_placed for hold in seen.holds):
         return found
@@ -90,7 +86,7 @@ def _of_running(vm: VM, seen: Seen) -> Status | None:
         return None
     if not is_of_this_boot(vm, guest):
         return seen.obstacle or Status(VMPhase.STARTING, "Restarting", "Its guest is shutting down first.")
-    is_going = condition(guest, "Ready").get("reason") == "PodTerminating" or is_ending(guest)
+    is_going = condition(guest, "Ready").get("reason") == "PodTerminating" or is_terminating(guest)
     if is_going or (workload and workload.reason in BEING_STOPPED):
         return _of_ending(workload, "Its guest was told to shut down. It starts again when it has its GPUs.")
     if workload and workload.reason in _OF_A_LOST_NODE:

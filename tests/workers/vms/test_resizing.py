@@ -11,7 +11,7 @@ from tests import factories
 from tests.gpus.planner.usage import gpu_seconds, open_records
 from tests.world import ACTOR, vmi
 from workers.models import VM
-from workers.vms import keeping, orders
+from workers.vms import hold_changes, orders
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def stopped_vm(world, gpu_class, count, **fields):
 def settle(world, vm):
     for _ in range(2):
         world.run_pass()
-        keeping.follow(world.fresh(vm))
+        hold_changes.follow(world.fresh(vm))
 
 
 def resize(world, vm, **values):

@@ -3,9 +3,7 @@
 import base64
 import gzip
 import hashlib
-import io
 import json
-import tarfile
 from functools import cache
 from typing import TYPE_CHECKING, Literal
 
@@ -15,6 +13,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from django.conf import settings
 
+from core.archives import tar_of
 from workers.providers.interface import Provider
 from workers.terms import MACHINE_LABEL
 
@@ -109,10 +108,6 @@ def ca_hash(method: JoinMethod, ca_pem: str) -> str:
 @cache
 def _packed_program() -> str:
     """As plain text it would take all of the 16 KB that EC2 allows."""
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w") as archive:
-        for file in sorted((settings.TEMPLATES_DIR / "cloud-init").glob("*.py")):
-            entry = tarfile.TarInfo(file.name)
-            entry.size = len(source := file.read_bytes())
-            archive.addfile(entry, io.BytesIO(source))
-    return base64.b64encode(gzip.compress(packed.getvalue(), mtime=0)).decode()
+    files = sorted((settings.TEMPLATES_DIR / "cloud-init").glob("*.py"))
+    packed = tar_of({file.name: file.read_bytes() for file in files})
+    return base64.b64encode(gzip.compress(packed, mtime=0)).decode()

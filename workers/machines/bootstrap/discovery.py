@@ -1,7 +1,6 @@
 """How and where a new machine would join a cluster, and why it couldn't."""
 
 from copy import copy
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import yaml
@@ -27,8 +26,7 @@ def describe(pool: MachinePool, token: str) -> cloudinit.Join:
     method = join_method(version, pool.join_method)
     if credentials.in_cluster and not pool.join_url:
         raise CannotJoin("gpuplane reaches this cluster from inside it. Set join_url to its outside address.")
-    ca = Path(api.configuration.ssl_ca_cert).read_text() if credentials.in_cluster else credentials.ca
-    if not ca:
+    if not (ca := api.authority):
         raise CannotJoin("The cluster was enrolled without its CA certificate, which a machine must pin.")
     server = address(pool.join_url or credentials.server)
     return cloudinit.Join(method, version, server, cloudinit.ca_hash(method, ca), token)

@@ -8,8 +8,8 @@ from uuid import UUID
 from django.conf import settings
 
 from clusters import mirror
-from gpus import models as ledger
 from gpus.domain.node_health import Quarantine
+from gpus.models import Incident, Node
 from workers.models import Machine, MachinePool
 from workers.terms import NODE_GONE, MachinePhase
 
@@ -27,8 +27,8 @@ def of(pool: MachinePool, machines: Collection[Machine], now: datetime) -> dict[
         return {}
     cluster, names = pool.cluster, [machine.node for machine in served]
     is_ready = {node.provider_id: node.ready for node in mirror.nodes(cluster.pk)}
-    rows = {row.name: row for row in ledger.Node.objects.filter(cluster=cluster, name__in=names)}
-    current = ledger.Incident.objects.filter(cluster=cluster, node__in=names, ended_at=None)
+    rows = {row.name: row for row in Node.objects.filter(cluster=cluster, name__in=names)}
+    current = Incident.objects.filter(cluster=cluster, node__in=names, ended_at=None)
     with_incident = set(current.values_list("node", flat=True))
 
     def trouble(machine: Machine) -> Trouble:
@@ -37,7 +37,7 @@ def of(pool: MachinePool, machines: Collection[Machine], now: datetime) -> dict[
             left = timedelta(seconds=pool.join_timeout_seconds - settings.GPUPLANE_LOST_GRACE_SECONDS)
             has_lasted = bool(machine.deadline and now >= machine.deadline - left)
             return Trouble(NODE_GONE, is_bad=has_lasted or machine.phase == MachinePhase.ERROR)
-        row = rows.get(machine.node) or ledger.Node()
+        row = rows.get(machine.node) or Node()
         is_bad = machine.node in with_incident or row.quarantine == Quarantine.REPEATED
         if not is_ready[machine.provider_id]:
             return Trouble("Its Node is not Ready.", is_bad)

@@ -35,7 +35,7 @@ def objection(blueprint: Blueprint, gpu_class: GPUClass | None) -> str:
     return "" if needs == has else f"{size.name} has {has} GPUs, and {gpu_class} sells {needs} ones."
 
 
-def doubts(blueprint: Blueprint, gpu_class: GPUClass | None) -> Iterator[str]:
+def warnings(blueprint: Blueprint, gpu_class: GPUClass | None) -> Iterator[str]:
     """No reasons to refuse: models are free text, and the cluster may label and set up its Nodes itself."""
     size = blueprint.size
     if device_plugin.is_used(blueprint, gpu_class):
@@ -45,7 +45,7 @@ def doubts(blueprint: Blueprint, gpu_class: GPUClass | None) -> Iterator[str]:
         "debian",
     ):
         yield "Debian's cloud kernel has no driver for AMD's GPUs, so the image must have the full kernel."
-    yield from driver_doubts(blueprint)
+    yield from driver_warnings(blueprint)
     if gpu_class is None:
         return
     if not (_names(size.gpu_model, gpu_class.model) or _names(gpu_class.model, size.gpu_model)):
@@ -59,7 +59,7 @@ def doubts(blueprint: Blueprint, gpu_class: GPUClass | None) -> Iterator[str]:
         yield f"{gpu_class} needs {labels} on its Nodes, which this pool's labels don't give them."
 
 
-def driver_doubts(blueprint: Blueprint) -> Iterator[str]:
+def driver_warnings(blueprint: Blueprint) -> Iterator[str]:
     if _needs_580_on_debian(blueprint) and _plain_debian(blueprint) is None:
         yield (
             f"NVIDIA has no driver for the {blueprint.size.gpu_model} after Debian {LAST_DEBIAN_WITH_580}. "

@@ -9,7 +9,7 @@ from workers.models import MachinePool
 
 def warnings_for(pool: MachinePool) -> list[str]:
     """Of a pool as `consult` returns it."""
-    said = list(suitability.driver_doubts(pool.blueprint)) if pool.blueprint else []
+    said = list(suitability.driver_warnings(pool.blueprint)) if pool.blueprint else []
     if urlsplit(pool.join_url).path.strip("/"):
         said.append(
             f"The path in join_url is ignored. Machines connect to {discovery.address(pool.join_url)}."
