@@ -5,8 +5,8 @@ from collections.abc import Collection
 from typing import NamedTuple
 from uuid import UUID
 
+from core.wording import moment
 from gpus.domain.phases import ReservationPhase
-from gpus.domain.wording import moment
 from gpus.models import GPUDevice, KeptRoom, Node, Reservation
 
 

@@ -55,11 +55,7 @@ class ClusterSerializer(RowSerializer):
 
     @extend_schema_field(Moment())
     def get_settled_until(self, cluster: Cluster) -> str | None:
-        """Worked out once for the whole list."""
-        known = self.context.setdefault("settled", {})
-        if cluster.pk not in known:
-            known |= settling.of(list(getattr(self.parent, "instance", None) or [cluster]))
-        return Moment().to_representation(known[cluster.pk].until)
+        return Moment().to_representation(self.worked_out("settled", cluster, settling.of).until)
 
     def create(self, values: dict[str, Any]) -> Cluster:
         return enrolment.add(**values, actor=self.caller.actor)

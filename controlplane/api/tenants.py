@@ -9,7 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from gpus.allocation import termination
-from tenants import records, terminations
+from tenants import terminations
 from tenants.api import tenants
 from tenants.api.schema import DRY_RUN, IDEMPOTENCY_KEY
 from tenants.api.tenants import ReasonSerializer, TenantSerializer
@@ -69,8 +69,4 @@ class Tenants(tenants.Tenants):
             terminations.terminate(tenant, **values, actor=self.caller.actor)
             return {**self.shown(tenant).data, "effects": EffectsSerializer(effects).data}
 
-        if self.flag("dry_run"):
-            with records.rehearsal():
-                return Response(schedule(), headers={"Dry-Run": "true"})
-        answer, headers = self.once(lambda: schedule)
-        return Response(answer, headers=headers)
+        return self.rehearsed(schedule) if self.flag("dry_run") else self.once(schedule)

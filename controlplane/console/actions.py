@@ -58,6 +58,8 @@ class Action(Generic[Row]):
     needs_row: ClassVar[bool] = True
     # Whether a user who is limited to some tenants may do it, as a tenant's token could.
     for_members: ClassVar[bool] = False
+    # Otherwise an answer that is no redirect is a report or a download, and its form may be sent again.
+    always_changes: ClassVar[bool] = False
 
     def __init__(self, page: HostPage[Row], request: HttpRequest, row: Any = None) -> None:
         self.page, self.request, self.viewer = page, request, Viewer.of(request)
@@ -170,8 +172,8 @@ class Action(Generic[Row]):
         except Unconfirmed as question:
             self.to_confirm = str(question)
         except Refusal as refusal:
-            form.add_error(refusal.attr if refusal.attr in form.fields else None, refusal.message)
-        if form.ticket and response and self._has_changed_something(response):
+            fields.show_refusal(form, refusal)
+        if form.ticket and response and (self.always_changes or response.has_header("Location")):
             form.ticket.spend(response.get("Location", self.back))
         elif form.ticket:
             form.ticket.give_back()
@@ -185,10 +187,6 @@ class Action(Generic[Row]):
         row = self.row and self.page.name_of(self.row)
         context = {"action": self, "title": self.title, "back": self.back, "row": row} | context
         return TemplateResponse(self.request, template, self.page.context(self.request) | context)
-
-    def _has_changed_something(self, response: HttpResponseBase) -> bool:
-        """An action that answers with a report or a download may be sent again."""
-        return response.has_header("Location")
 
     def _carry_out(self, form: ActionForm) -> HttpResponseBase:
         self.edited = form.edited
@@ -211,9 +209,7 @@ class Add(Action[Row]):
     verb = permission = "add"
     done = "Created."
     needs_row = False
-
-    def _has_changed_something(self, response: HttpResponseBase) -> bool:
-        return True
+    always_changes = True
 
 
 class Edit(Action[Row]):

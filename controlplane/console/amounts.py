@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from django.conf import settings
 
-from controlplane.console.widgets import money
+from core import money
 from gpus.billing.summaries import Total
 
 _LEAST_HOURS = Decimal("0.1")
@@ -19,9 +19,9 @@ def cost(total: Total) -> str:
 
 def worded(costs: Mapping[str, Decimal], unpriced_gpu_hours: Decimal) -> str:
     """`costs` are by currency. Such as "64.80 USD + 593.9 GPU-hours unpriced"."""
-    parts = [money(amount, currency) for currency, amount in costs.items()]
+    parts = [money.worded(amount, currency) for currency, amount in costs.items()]
     if not unpriced_gpu_hours:
-        return " + ".join(parts) or money(Decimal(0), settings.GPUPLANE_CURRENCY)
+        return " + ".join(parts) or money.worded(Decimal(0), settings.GPUPLANE_CURRENCY)
     if not parts:
         return "unpriced"
     hours = f"under {_LEAST_HOURS}" if unpriced_gpu_hours < _LEAST_HOURS else f"{unpriced_gpu_hours:,.1f}"

@@ -15,19 +15,15 @@ from controlplane.console.outcomes import Outcome
 from controlplane.console.viewer import Viewer
 from controlplane.console.widgets import Panel, Table, url
 from core.errors import Refusal
-from core.wording import counted
+from core.wording import counted, moment
 from gpus.allocation import booking_terms, reservations, slots
-from gpus.domain.wording import gpus, moment
+from gpus.domain.wording import gpus
 from gpus.inventory import spot_terms
 from gpus.models import Reservation
 from tenants import default_cluster, records
 
 HOUR = timedelta(hours=1)
 SHAPE = ("gpu_class", "nodes", "gpus_per_node", "same_fabric")
-NO_SLOT = (
-    "No start can be promised. The nodes may be too few or taken with no firm end, or a quota may be too low. "
-    "Ask for less, or reserve without dates, which waits in the queue."
-)
 
 
 class Reserve(Add[Reservation]):
@@ -44,9 +40,7 @@ class Reserve(Add[Reservation]):
 
     def fields(self) -> fields.Fields:
         found = super().fields()
-        cluster = found["cluster"]
-        assert isinstance(cluster, forms.ModelChoiceField)
-        cluster.required, cluster.empty_label = False, "The tenant's default"
+        fields.default_cluster_if_empty(found["cluster"])
         if self.viewer.sees_fleet:
             found |= fields.of_model(Reservation, ["price_per_gpu_hour"])
             said = "In place of the class's reserved price. Then only a hoster can extend it."
@@ -99,7 +93,7 @@ def find_slot(page: HostPage[Reservation], request: HttpRequest) -> HttpResponse
         try:
             found = _offer(slots.search(**asked, length=length, by_hoster=viewer.sees_fleet), asked, booking)
         except Refusal as refusal:
-            form.add_error(refusal.attr if refusal.attr in form.fields else None, refusal.message)
+            fields.show_refusal(form, refusal)
     context = {"title": "Find a slot", "form": form, "panel": found, "booking": booking}
     return TemplateResponse(request, "admin/slots.html", page.context(request) | context)
 
@@ -119,7 +113,7 @@ def _search_fields(booking: Reserve) -> fields.Fields:
     }
 
 
-def _offer(found: list[slots.Slot], asked: Values, booking: Reserve) -> Panel:
+def _offer(found: slots.Findings, asked: Values, booking: Reserve) -> Panel:
     rows = [
         [
             slot.cluster,
@@ -128,10 +122,12 @@ def _offer(found: list[slots.Slot], asked: Values, booking: Reserve) -> Panel:
             "unpriced" if slot.cost is None else widgets.cost(slot.cost),
             _book_button(slot, asked) if booking.is_permitted() else "",
         ]
-        for slot in found
+        for slot in found.results
     ]
+    why = (f"In {miss.cluster}: {miss.message}" for miss in found.misses)
+    no_slot = " ".join(["No start can be promised.", *why])
     title = f"Earliest for {counted(asked['nodes'], 'node')}"
-    return Panel(title, Table(["Cluster", "Starts (UTC)", "Ends (UTC)", "Cost", ""], rows, NO_SLOT))
+    return Panel(title, Table(["Cluster", "Starts (UTC)", "Ends (UTC)", "Cost", ""], rows, no_slot))
 
 
 def _book_button(slot: slots.Slot, asked: Values) -> str:

@@ -80,7 +80,7 @@ def cost_of(pool: MachinePool) -> str:
         said.append(f"Its max_hourly_spend allows {counted(most, 'machine')}, so it buys no more than that.")
     elif most > pool.replicas:
         said.append(f"It may grow to {most}: {_per_hour_and_month(most * blueprint.price)}.")
-    return " ".join([*said, *suitability.doubts(blueprint, pool.gpu_class)])
+    return " ".join([*said, *suitability.warnings(blueprint, pool.gpu_class)])
 
 
 def _per_hour_and_month(hourly: Decimal) -> str:

@@ -33,7 +33,8 @@ class Column:
     list_only: bool = False
     # It applies to few rows, so a row's own page leaves it out when it is empty.
     optional: bool = False
-
+    # A row's own page shows it in its heading.
+    is_status: bool = False
     # The stock list reads these three.
 
     @property
@@ -65,7 +66,7 @@ def sortable(title: str, field: str) -> Column:
 
 
 def status_column(value: Callable[[Any], Any], order: str = "") -> Column:
-    return Column("Status", value, order, list_only=True)
+    return Column("Status", value, order, list_only=True, is_status=True)
 
 
 def why_column(value: str | Callable[[Any], Any], order: str = "") -> Column:

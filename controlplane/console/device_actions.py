@@ -83,9 +83,7 @@ class Order(Add[GPUDevice]):
 
     def fields(self) -> fields.Fields:
         found = _worded_sharing(_worded_expiry(super().fields()))
-        cluster = found["cluster"]
-        assert isinstance(cluster, forms.ModelChoiceField)
-        cluster.required, cluster.empty_label = False, "The tenant's default"
+        fields.default_cluster_if_empty(found["cluster"])
         found["count"].initial = 1
         found["for_vm"].validators.append(VM_NAME)
         return found

@@ -12,7 +12,7 @@ from django.db import models
 from clusters.models import Namespace
 from controlplane.configuration import structures
 from core import documents, money
-from core.errors import Invalid
+from core.errors import Invalid, Refusal
 from gpus.domain import cards
 
 Fields = dict[str, forms.Field]
@@ -130,6 +130,16 @@ def is_secret(field: forms.Field) -> bool:
 
 def tick(label: str, help_text: str = "") -> forms.BooleanField:
     return forms.BooleanField(label=label, help_text=help_text, required=False)
+
+
+def default_cluster_if_empty(field: forms.Field) -> None:
+    assert isinstance(field, forms.ModelChoiceField)
+    field.required, field.empty_label = False, "The tenant's default"
+
+
+def show_refusal(form: forms.Form, refusal: Refusal) -> None:
+    """Beside the field that it blames, if the form has that."""
+    form.add_error(refusal.attr if refusal.attr in form.fields else None, refusal.message)
 
 
 def of_model(model: type[models.Model], names: Iterable[str]) -> Fields:

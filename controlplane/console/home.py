@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from clusters.models import Cluster, Mode, Namespace
 from controlplane import rollups
-from controlplane.console import attention, billing_attention, charts, tenant_home, webhook_attention, widgets
+from controlplane.console import attention, charts, tenant_home, widgets
 from controlplane.console.page import PageSite
 from controlplane.console.viewer import Viewer
 from controlplane.console.widgets import url, url_of
@@ -56,14 +56,14 @@ def context(site: PageSite, request: HttpRequest) -> dict[str, Any]:
         *attention.of_devices(devices),
         *attention.of_workloads(workloads),
         *attention.of_vms(viewer.own(VM.objects.all(), "tenant")),
-        *webhook_attention.items(viewer),
-        *billing_attention.of_budgets(viewer.own(Budget.objects.all(), "tenant")),
+        *attention.of_webhooks(viewer),
+        *attention.of_budgets(viewer.own(Budget.objects.all(), "tenant")),
     ]
     if viewer.sees_fleet:
         rows = ClassStatus.objects.select_related("cluster", "gpu_class")
         statuses = list(rows.order_by("gpu_class__name", "cluster__name"))
         items += [*attention.of_nodes(), *attention.of_fleet(statuses), *attention.of_clouds()]
-        items += billing_attention.of_month(now, may_close=viewer.has("change", Statement))
+        items += attention.of_month(now, may_close=viewer.has("change", Statement))
         if site.may_see(request, GPUClass) and statuses:
             found |= {"classes": _classes(statuses), "figures": [*_figures(statuses), _waiting()]}
         steps = _steps() if viewer.has("add", Cluster) else []
@@ -71,7 +71,7 @@ def context(site: PageSite, request: HttpRequest) -> dict[str, Any]:
             found |= {"steps": steps, "next_step": following, "is_new": not statuses}
     elif tenant := viewer.tenants.first():
         found |= tenant_home.context(site, request, tenant)
-        items += billing_attention.of_parents(tenant)
+        items += attention.of_parents_budgets(tenant)
     if site.may_see(request, UsageRecord):
         own = viewer.own(UsageRecord.objects.all(), "tenant_id")
         earned = viewer.own(Earning.objects.all(), "tenant_id")

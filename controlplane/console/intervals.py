@@ -1,6 +1,6 @@
 """What the pages of usage and of earnings have in common."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -15,6 +15,7 @@ from controlplane.console.page import Page
 from controlplane.console.viewer import Viewer
 from controlplane.console.widgets import url_of
 from gpus.billing import former_tenants, summaries
+from gpus.domain.months import Month
 from gpus.models import FormerTenant, GPUClass
 from gpus.models.usage import Interval
 
@@ -22,15 +23,15 @@ R = TypeVar("R", bound=Interval)
 
 
 def months() -> list[tuple[str, str]]:
-    starts = [summaries.month_of(timezone.now())]
-    while len(starts) < 13:
-        starts.append(summaries.month_of(starts[-1] - timedelta(days=1)))
-    return [(f"{start:%Y-%m}", f"{start:%B %Y}") for start in starts]
+    found = [Month.of(timezone.now())]
+    while len(found) < 13:
+        found.append(found[-1].previous)
+    return [(str(month), month.name) for month in found]
 
 
 def window(month: str) -> tuple[datetime, datetime]:
     start = datetime.strptime(month, "%Y-%m").replace(tzinfo=UTC)
-    return start, summaries.month_of(start + timedelta(days=32))
+    return start, Month.of(start).end
 
 
 def _tenants(viewer: Viewer) -> list[Any]:

@@ -10,7 +10,7 @@ from django.template.response import TemplateResponse
 from django.views.decorators.http import require_POST
 
 from controlplane.console.pages.members import consequences_of_removal
-from controlplane.console.pages.users import in_words
+from controlplane.console.pages.users import with_what_ended
 from controlplane.console.viewer import Viewer
 from core.errors import Refusal
 from tenants import members, users
@@ -31,9 +31,7 @@ def leave(request: HttpRequest, tenant_id: UUID, context: dict[str, Any]) -> Htt
         except Refusal as refusal:
             refused = refusal.message
         else:
-            messages.success(
-                request, f"You have left {member.tenant}. {in_words(users.Ended(ended))}".strip()
-            )
+            messages.success(request, with_what_ended(f"You have left {member.tenant}.", users.Ended(ended)))
             return redirect("admin:index")
     context |= {
         "title": f"Leave {member.tenant}",

@@ -19,11 +19,11 @@ from django.urls import URLPattern, path
 from django.utils.html import format_html
 from django.utils.text import capfirst
 
-from controlplane.console import bulk, tickets, widgets
+from controlplane.console import bulk, tenant_links, tickets, widgets
 from controlplane.console.actions import SENT_BEFORE, Action
 from controlplane.console.columns import Column, Filter
 from controlplane.console.fields import as_yaml
-from controlplane.console.viewer import Row, Viewer
+from controlplane.console.viewer import Row, Viewer, is_refresh
 from controlplane.console.widgets import Panel, Table, url, url_of
 from tenants import events
 from tenants.models import Event
@@ -61,9 +61,6 @@ class Page(admin.ModelAdmin, Generic[Row]):
 
     def name_of(self, row: Row) -> str:
         return str(row)
-
-    def status(self, row: Row) -> Any:
-        return None
 
     def is_in_progress(self, row: Row) -> bool:
         """Whether the row is about to change by itself, so that the pages that show it refresh."""
@@ -219,30 +216,13 @@ class Page(admin.ModelAdmin, Generic[Row]):
 
     def _guarded(self, view: Callable[..., Any]) -> Callable[..., Any]:
         def guarded(request: HttpRequest, **parts: str) -> Any:
-            self._follow_link(request, parts.get("pk"))
+            pk = parts.get("pk")
+            tenant_links.follow(request, partial(self._find, request, [pk]) if pk else None)
             if not self.has_view_permission(request):
                 raise PermissionDenied
             return view(request, **parts)
 
         return self.admin_site.admin_view(guarded)
-
-    def _follow_link(self, request: HttpRequest, pk: str | None) -> None:
-        """Moves a member to the tenant of theirs that the request is about: the row's, or the one that it names."""
-        viewer = Viewer.of(request)
-        if len(viewer.users_reach.tenant_ids) < 2 or (pk and self._find(request, [pk])):
-            return
-        named = request.POST.get("tenant") or request.GET.get("tenant")
-        for other in viewer.memberships:
-            if other == viewer.membership:
-                continue
-            Viewer.act_in(request, other.tenant_id)
-            if self._find(request, [pk]) if pk else named in (str(other.tenant_id), other.tenant.name):
-                # A page that refreshes itself in another tab must not move the one that is in use.
-                if not is_refresh(request):
-                    Viewer.switch(request, other.tenant_id)
-                    messages.info(request, f"You are in {other.tenant} now.")
-                return
-        Viewer.act_in(request, viewer.acting_in)
 
     def _permitted(self, request: HttpRequest, row: Row | None = None) -> list[Action[Row]]:
         return [action for kind in self.verbs if (action := kind(self, request, row)).is_permitted()]
@@ -274,7 +254,7 @@ class Page(admin.ModelAdmin, Generic[Row]):
         timeline = Viewer.of(request).events(events.about(row))[:TIMELINE_ROWS]
         context = {
             "title": self.name_of(row),
-            "status": self.status(row),
+            "status": next((column(row) for column in self.columns if column.is_status), None),
             "refreshes": self.is_in_progress(row),
             "buttons": [a for a in self._permitted(request, row) if a.needs_row and a.is_offered()],
             "notices": self.notices(request, row),
@@ -315,11 +295,6 @@ class PageSite(admin.AdminSite):
 
     def may_see(self, request: HttpRequest, *models: type[Model]) -> bool:
         return all(self.page_for(model).has_view_permission(request) for model in models)
-
-
-def is_refresh(request: HttpRequest) -> bool:
-    """Whether a page that is open asks for itself again."""
-    return "X-Refresh" in request.headers
 
 
 def _visible(request: HttpRequest, items: Sequence[Any]) -> list[Any]:

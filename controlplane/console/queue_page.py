@@ -15,12 +15,13 @@ from controlplane.console.device_actions import Promote
 from controlplane.console.page import PageSite
 from controlplane.console.viewer import Viewer
 from controlplane.console.widgets import Panel, Table, url, url_of
-from core.wording import counted, some
+from core.wording import counted, moment, some
 from gpus.allocation import queue
-from gpus.domain.phases import Phase
+from gpus.domain.keys import STARTS_TOGETHER, waiter_key
+from gpus.domain.phases import Phase, WorkloadPhase
 from gpus.domain.reasons import FOR_CAPACITY
-from gpus.domain.wording import moment
-from gpus.models import GPUDevice, KeptRoom
+from gpus.inventory import waiting
+from gpus.models import GPUDevice, KeptRoom, Workload
 
 MOST_ROWS = 50
 MOST_NODES = 8
@@ -48,15 +49,36 @@ def context(site: PageSite, request: HttpRequest) -> dict[str, Any]:
         for key in sorted(found)
         for title in [f"{key[0]} in {key[1]}{suffix}"]
     ]
-    return {"title": "Queue", "refreshes": True, "panels": panels}
+    return {"title": "Queue", "refreshes": True, "panels": [*panels, *_without_device(site, request)]}
+
+
+def _without_device(site: PageSite, request: HttpRequest) -> list[Panel]:
+    """A controller's pod gets no device until its quota has room."""
+    page = site.page_for(Workload)
+    found = (
+        waiting.without_device(page.get_queryset(request))
+        .select_related("tenant")
+        .order_by("changed_at", "pk")
+    )
+    shown = list(found[: MOST_ROWS + 1])
+    rows = [
+        [page.display(request, cell) for cell in (each, each.tenant, _why(each))]
+        for each in shown[:MOST_ROWS]
+    ]
+    more = [("All that wait", url(Workload, phase=WorkloadPhase.WAITING))] * (len(shown) > MOST_ROWS)
+    return [Panel("Workloads without a device", Table(["Who", "Tenant", "Why"], rows), more)] if rows else []
+
+
+def _why(waiter: GPUDevice | Workload) -> str:
+    return widgets.together([widgets.badge(waiter.reason, "warn"), widgets.remark(waiter.message)])
 
 
 def _by_queue(devices: QuerySet[GPUDevice]) -> dict[tuple[str, str], list[Waiter]]:
     """By the names of the class and the cluster."""
     found: dict[tuple[str, str], dict[Hashable, Waiter]] = defaultdict(lambda: defaultdict(Waiter))
-    columns = ("gpu_class__name", "cluster__name", "pk", "count", "group", "reservation", "attachment")
+    columns = ("gpu_class__name", "cluster__name", "pk", "count", *STARTS_TOGETHER)
     for gpu_class, cluster, pk, count, *together in devices.values_list(*columns):
-        waiter = found[gpu_class, cluster][next(filter(None, together), pk)]
+        waiter = found[gpu_class, cluster][waiter_key(together)]
         waiter.device_ids.append(pk)
         waiter.gpus += count
     return {key: list(waiters.values()) for key, waiters in found.items()}
@@ -94,7 +116,7 @@ class _Rows:
             "Tenant": first.tenant,
             "GPUs": waiter.gpus,
             "Waiting": widgets.span((timezone.now() - first.created_at).total_seconds()),
-            "Why": widgets.together([widgets.badge(first.reason, "warn"), widgets.remark(first.message)]),
+            "Why": _why(first),
         }
 
     def _standing(self, waiter: Waiter, first: GPUDevice) -> dict[str, Any]:

@@ -6,10 +6,10 @@ from django.db.models import Sum
 from controlplane.console import fields, sharing_panels, widgets
 from controlplane.console.actions import Action, Edit, Values
 from controlplane.console.outcomes import Outcome, deletion
-from core.wording import counted
+from core.wording import counted, moment
 from gpus.allocation import booking_terms, ledger, reservations
 from gpus.domain.phases import ReservationPhase
-from gpus.domain.wording import gpus, moment
+from gpus.domain.wording import gpus
 from gpus.models import GPUDevice, Reservation
 from tenants import records
 

@@ -16,16 +16,18 @@ from django.urls import path, reverse
 from clusters.models import Cluster, Kubeconfig, Namespace
 from controlplane.console import class_calendar, fleet_map, home, own_tenants, queue_page
 from controlplane.console.entrances import password, routes
-from controlplane.console.page import Page, PageSite, is_refresh
+from controlplane.console.page import Page, PageSite
 from controlplane.console.pages import (
     adjustments,
     budgets,
     classes,
-    clouds,
     clusters,
+    credentials,
     devices,
     earnings,
     events,
+    failed_logins,
+    groups,
     incidents,
     kubeconfigs,
     machine_pools,
@@ -33,6 +35,7 @@ from controlplane.console.pages import (
     members,
     namespaces,
     nodes,
+    orphans,
     prices,
     quotas,
     reservations,
@@ -48,7 +51,7 @@ from controlplane.console.pages import (
     worker_pools,
     workloads,
 )
-from controlplane.console.viewer import Viewer
+from controlplane.console.viewer import Viewer, is_refresh
 from gpus.models import (
     Adjustment,
     Budget,
@@ -85,8 +88,8 @@ MENU: dict[str, dict[type[Model], type[Page[Any]]]] = {
     "Cloud": {
         MachinePool: machine_pools.MachinePools,
         Machine: machines.Machines,
-        CloudCredential: clouds.Credentials,
-        Orphan: clouds.Orphans,
+        CloudCredential: credentials.Credentials,
+        Orphan: orphans.Orphans,
     },
     "Customers": {
         Tenant: tenants.Tenants,
@@ -107,8 +110,8 @@ MENU: dict[str, dict[type[Model], type[Page[Any]]]] = {
         Token: tokens.Tokens,
         Kubeconfig: kubeconfigs.Kubeconfigs,
         User: users.Users,
-        Group: users.Groups,
-        AccessAttempt: users.FailedLogins,
+        Group: groups.Groups,
+        AccessAttempt: failed_logins.FailedLogins,
     },
     "Activity": {Event: events.Events, Webhook: webhooks.Webhooks},
 }

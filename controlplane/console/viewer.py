@@ -16,7 +16,7 @@ from tenants import events, family, terminations
 from tenants.callers import USER_PREFIX, Caller, Reach, Row
 from tenants.models import Event, Member, Tenant
 
-__all__ = ["Row", "Viewer"]
+__all__ = ["Row", "Viewer", "is_refresh"]
 
 CURRENT_TENANT = "tenant"
 
@@ -96,6 +96,11 @@ class Viewer(Caller):
         for model in (Namespace, GPUDevice, Reservation, Workload):
             used |= Q(pk__in=model.objects.filter(tenant__in=self.tenant_ids).values("cluster"))
         return used
+
+
+def is_refresh(request: HttpRequest) -> bool:
+    """Whether a page that is open asks for itself again."""
+    return "X-Refresh" in request.headers
 
 
 def _suspension_notice(tenant: Tenant) -> Any:

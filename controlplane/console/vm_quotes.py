@@ -98,7 +98,7 @@ def quote(known: fields.Fields, typed: Mapping[str, Any], href: str, resized: VM
 
 
 def _of_new(vm: VM) -> tuple[str, str]:
-    if lack := prerequisites.of_rights(vm.cluster) or prerequisites.of_settings(vm.cluster):
+    if lack := prerequisites.lack_of_rights(vm.cluster) or prerequisites.lack_of_settings(vm.cluster):
         return "bad", lack.message
     # Under a name that no other VM has, whose holds would count as its own.
     vm.name = vm.pk.hex

@@ -3,7 +3,7 @@
 from typing import Any
 
 from django import forms
-from django.http import HttpResponse, HttpResponseBase
+from django.http import HttpResponse
 
 from controlplane.console import fields
 from controlplane.console.actions import Action, Add, Delete, Edit, Values
@@ -123,6 +123,8 @@ class Redeliver(Action[Webhook]):
 class Rotate(Action[Webhook]):
     verb, label = "rotate", "Rotate the secret"
     for_members = True
+    # Reloading the page would otherwise replace the secret that was just copied.
+    always_changes = True
 
     def effect(self) -> list[str]:
         hours = endpoints.OVERLAP_SECONDS // 3600
@@ -134,10 +136,6 @@ class Rotate(Action[Webhook]):
     def perform(self, values: Values) -> object:
         overlap = 0 if values["at_once"] else endpoints.OVERLAP_SECONDS
         return _show_secret(self, *endpoints.rotate(self.row, actor=self.actor, overlap_seconds=overlap))
-
-    def _has_changed_something(self, response: HttpResponseBase) -> bool:
-        # Or reloading the page would replace the secret that was just copied.
-        return True
 
 
 class TurnOn(Action[Webhook]):

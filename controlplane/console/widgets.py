@@ -152,12 +152,8 @@ def stamp_cell(at: datetime | None) -> str:
     return format_html('<span class="stamp">{}</span>', stamp(at)) if at else ""
 
 
-def money(amount: Decimal | Fraction, currency: str) -> str:
-    return worded(amount, currency)
-
-
 def cost(amount: Decimal | Fraction) -> str:
-    return money(amount, settings.GPUPLANE_CURRENCY)
+    return worded(amount, settings.GPUPLANE_CURRENCY)
 
 
 def price(amount: Decimal | None, currency: str = "") -> str:

@@ -11,13 +11,13 @@ from prometheus_client.core import HistogramMetricFamily, SummaryMetricFamily
 
 from clusters.models import Feed, PassState
 from controlplane.metrics.families import counter, gauge
+from controlplane.metrics.per_class import PER_CLASS, per_class
 from controlplane.models import Rollup
 from gpus.domain.phases import Phase
 from gpus.domain.reasons import Condition
 from gpus.models import ClassStatus, GPUClass, GPUDevice, PlacementTime, ReclaimTime
 from gpus.passes.waiting_times import BOUNDS, Histogram
 
-PER_CLASS = ("cluster", "gpu_class")
 CAPACITY: dict[str, tuple[str, Callable[[ClassStatus], int]]] = {
     "allocatable": ("GPUs that the class's nodes advertise.", lambda s: s.allocatable),
     "requested": ("GPUs that workloads have, with a device or not.", lambda s: s.in_use + s.used_by_others),
@@ -79,22 +79,15 @@ def _devices(statuses: list[ClassStatus]) -> Iterator[Metric]:
     yield gauge(
         "devices", "Devices in each phase, less those inside a shared hold.", [*PER_CLASS, "phase"], counts
     )
-    pending = (
-        GPUDevice.objects.filter(phase=Phase.PENDING, spot=False)
-        .values_list("cluster", "gpu_class")
-        .order_by()
-    )
-    oldest = {(*key,): _age(since) for *key, since in pending.annotate(Min("created_at"))}
-    waits = ((s.cluster, s.gpu_class, oldest.get((s.cluster_id, s.gpu_class_id), 0)) for s in statuses)
+    oldest = per_class(statuses, GPUDevice.objects.filter(phase=Phase.PENDING, spot=False), Min("created_at"))
+    waits = ((*labels, _age(since) if since else 0) for *labels, since in oldest)
     yield gauge("longest_wait_seconds", "The age of the oldest Pending device, spot aside.", PER_CLASS, waits)
 
 
 def _reclaims(statuses: list[ClassStatus]) -> Iterator[Metric]:
     counts = ((s.cluster, s.gpu_class, s.reclaims) for s in statuses)
     yield counter("spot_reclaims", "Spot pods and VMs that were reclaimed.", PER_CLASS, counts)
-    stuck = GPUDevice.objects.filter(overdue=True).values_list("cluster", "gpu_class").order_by()
-    found = {(*key,): count for *key, count in stuck.annotate(Sum("count"))}
-    overdue = ((s.cluster, s.gpu_class, found.get((s.cluster_id, s.gpu_class_id), 0)) for s in statuses)
+    overdue = per_class(statuses, GPUDevice.objects.filter(overdue=True), Sum("count"))
     yield gauge(
         "class_overdue_gpus", "GPUs of reclaimed work that has long outlived its notice.", PER_CLASS, overdue
     )

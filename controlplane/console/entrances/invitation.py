@@ -58,7 +58,7 @@ def respond(request: HttpRequest) -> HttpResponse:
         try:
             return _accept(request, user, digest, form.cleaned_data)
         except Refusal as refusal:
-            form.add_error(refusal.attr if refusal.attr in form.fields else None, refusal.message)
+            fields.show_refusal(form, refusal)
     return _page(request, invitation, form=form)
 
 

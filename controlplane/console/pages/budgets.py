@@ -166,9 +166,6 @@ class Budgets(Page[Budget]):
     def prepare(self, request: HttpRequest, rows: list[Any]) -> None:
         spending.attach_standings(rows, timezone.now())
 
-    def status(self, row: Budget) -> str:
-        return status_of(row)
-
     def notices(self, request: HttpRequest, row: Any) -> list[str]:
         said = budgets.CONSEQUENCES[row.action]
         return [widgets.notice("It is spent.", said, "bad")] if row.standing.is_spent else []

@@ -205,9 +205,6 @@ class Classes(Page[GPUClass]):
     def get_queryset(self, request: HttpRequest) -> QuerySet[GPUClass]:
         return super().get_queryset(request).prefetch_related("statuses")
 
-    def status(self, row: GPUClass) -> str:
-        return status_of(row)
-
     def tools(self, request: HttpRequest) -> list[tuple[str, str]]:
         return [("Discover GPUs", url(GPUClass, "discover"))]
 

@@ -268,9 +268,6 @@ class Clusters(Page[Cluster]):
             )
             cluster.node_count = counts.get(cluster.pk, 0)
 
-    def status(self, row: Cluster) -> str:
-        return badge(row.passes.health)
-
     def is_in_progress(self, row: Cluster) -> bool:
         state = row.passes
         return state.health != Health.HEALTHY or state.full_requested or state.is_enforcing != row.is_enforced

@@ -23,7 +23,7 @@ from controlplane.console.columns import (
     why_column,
 )
 from controlplane.console.page import Page
-from controlplane.console.viewer import Viewer
+from controlplane.console.viewer import Row, Viewer
 from controlplane.console.widgets import Panel, badge
 from gpus.allocation import queue, stranded_holds
 from gpus.domain import groups
@@ -46,8 +46,14 @@ def status_of(device: GPUDevice) -> str:
     )
 
 
-def node_of(device: Any) -> Node | str:
-    return Node(pk=device.node_pk, name=device.node) if device.node_pk else device.node
+def with_node_ids(rows: QuerySet[Row]) -> QuerySet[Row]:
+    """For `node_of`. Devices and incidents name their nodes, which may be gone."""
+    node = Node.objects.filter(cluster=OuterRef("cluster"), name=OuterRef("node"))
+    return rows.annotate(node_pk=Subquery(node.values("pk")))
+
+
+def node_of(row: Any) -> Node | str:
+    return Node(pk=row.node_pk, name=row.node) if row.node_pk else row.node
 
 
 def type_of(device: GPUDevice) -> str:
@@ -139,11 +145,7 @@ class Devices(Page[GPUDevice]):
     )
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[GPUDevice]:
-        node = Node.objects.filter(cluster=OuterRef("cluster"), name=OuterRef("node"))
-        return super().get_queryset(request).annotate(node_pk=Subquery(node.values("pk")))
-
-    def status(self, row: GPUDevice) -> str:
-        return status_of(row)
+        return with_node_ids(super().get_queryset(request))
 
     def is_in_progress(self, row: GPUDevice) -> bool:
         return row.phase in (Phase.PENDING, Phase.LOST) or bool(

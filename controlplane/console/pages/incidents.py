@@ -2,7 +2,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
 
@@ -20,15 +20,16 @@ from controlplane.console.columns import (
 )
 from controlplane.console.outcomes import Outcome
 from controlplane.console.page import Page
-from controlplane.console.pages.devices import node_of
+from controlplane.console.pages.devices import node_of, with_node_ids
 from controlplane.console.viewer import Viewer
 from controlplane.console.widgets import Panel, Table, badge
+from core import money
 from core.wording import counted
 from gpus.billing import credits, former_tenants
 from gpus.domain.node_health import Cause
 from gpus.domain.wording import gpus
 from gpus.inventory import incidents
-from gpus.models import Adjustment, AffectedDevice, Incident, Node
+from gpus.models import Adjustment, AffectedDevice, Incident
 
 
 def status_of(incident: Incident) -> str:
@@ -52,7 +53,7 @@ class Credit(Action[Incident]):
         due = credits.outstanding(self.row, timezone.now())
         names = former_tenants.names_of({payer.tenant_id for payer in due})
         rows = [
-            [str(names[tenant_id]), widgets.money(amount, currency)]
+            [str(names[tenant_id]), money.worded(amount, currency)]
             for (tenant_id, currency), amount in due.items()
         ]
         return [
@@ -95,8 +96,7 @@ class Incidents(Page[Incident]):
     verbs = (Credit,)
 
     def visible(self, viewer: Viewer, rows: QuerySet[Incident]) -> QuerySet[Incident]:
-        node = Node.objects.filter(cluster=OuterRef("cluster"), name=OuterRef("node"))
-        return incidents.seen_by(viewer, rows).annotate(node_pk=Subquery(node.values("pk")))
+        return with_node_ids(incidents.seen_by(viewer, rows))
 
     def get_search_results(self, request: HttpRequest, queryset: QuerySet[Incident], search_term: str) -> Any:
         words, _, shown = search_term.partition(" at ")
@@ -109,9 +109,6 @@ class Incidents(Page[Incident]):
         impacts = incidents.impacts(Viewer.of(request), rows)
         for incident in rows:
             incident.impact = impacts[incident.pk]
-
-    def status(self, row: Incident) -> str:
-        return status_of(row)
 
     def is_in_progress(self, row: Incident) -> bool:
         return not row.ended_at

@@ -265,9 +265,6 @@ class MachinePools(Page[MachinePool]):
     def get_queryset(self, request: HttpRequest) -> QuerySet[MachinePool]:
         return super().get_queryset(request).prefetch_related("machines")
 
-    def status(self, row: MachinePool) -> str:
-        return status_of(row)
-
     def is_in_progress(self, row: MachinePool) -> bool:
         return bool(row.deleted_at or row.reason) or not is_at_size(row)
 

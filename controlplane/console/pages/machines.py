@@ -113,9 +113,6 @@ class Machines(Page[Machine]):
     search_fields = ("name", "node", "external_id", "ip_address")
     verbs = (Retry, DownloadKey, DeleteMachine)
 
-    def status(self, row: Machine) -> str:
-        return status_of(row)
-
     def is_in_progress(self, row: Machine) -> bool:
         return bool(row.trouble) or row.phase not in (MachinePhase.READY, MachinePhase.ERROR)
 

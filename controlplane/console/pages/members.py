@@ -3,7 +3,7 @@ from typing import Any
 
 from django import forms
 from django.db.models import Q, QuerySet
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
 from clusters.managed import kubeconfigs
@@ -13,7 +13,7 @@ from controlplane.console.actions import Action, Add, Delete, Edit, Values
 from controlplane.console.columns import BY_TENANT, TENANT, Column, by, itself, status_column
 from controlplane.console.outcomes import Outcome
 from controlplane.console.page import Page
-from controlplane.console.pages.users import in_words, names_of_tokens
+from controlplane.console.pages.users import names_of_tokens, with_what_ended
 from controlplane.console.viewer import Viewer
 from core.wording import counted
 from tenants import addresses, members, tokens, users
@@ -82,6 +82,8 @@ class Invite(Add[Member]):
 class InviteAgain(Action[Member]):
     verb, label, permission = "invite", "Invite again", "add"
     for_members = True
+    # Reloading the page would otherwise end the link that it showed.
+    always_changes = True
 
     def is_offered(self) -> bool:
         return self.row.user is None
@@ -91,10 +93,6 @@ class InviteAgain(Action[Member]):
 
     def perform(self, values: Values) -> HttpResponse:
         return show_invitation(self, members.invite_again(self.row, by=self.viewer))
-
-    def _has_changed_something(self, response: HttpResponseBase) -> bool:
-        """Reloading the page would otherwise end the link that it showed."""
-        return True
 
 
 class ChangeRole(Edit[Member]):
@@ -115,7 +113,7 @@ class ChangeRole(Edit[Member]):
 
     def perform(self, values: Values) -> Outcome:
         ended = members.set_role(self.row, values["role"], by=self.viewer)
-        return Outcome(f"{self.done} {in_words(users.Ended(ended))}".strip())
+        return Outcome(with_what_ended(self.done, users.Ended(ended)))
 
 
 class Remove(Delete[Member]):
@@ -127,7 +125,7 @@ class Remove(Delete[Member]):
 
     def perform(self, values: Values) -> Outcome:
         ended = members.remove(self.row, by=self.viewer)
-        return Outcome(f"{self.done} {in_words(users.Ended(ended))}".strip())
+        return Outcome(with_what_ended(self.done, users.Ended(ended)))
 
 
 def status_of(member: Member) -> str:
@@ -171,9 +169,6 @@ class Members(Page[Member]):
 
     def visible(self, viewer: Viewer, rows: QuerySet[Member]) -> QuerySet[Member]:
         return members.seen_by(viewer, super().visible(viewer, rows))
-
-    def status(self, row: Member) -> str:
-        return status_of(row)
 
     def notices(self, request: HttpRequest, row: Member) -> Sequence[Any]:
         if row.user is None or row.email_proven:

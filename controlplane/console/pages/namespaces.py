@@ -141,9 +141,6 @@ class Namespaces(Page[Namespace]):
     search_fields = ("name", "tenant__name")
     verbs = (Assign, FetchKubeconfig, Manage, Unassign)
 
-    def status(self, row: Namespace) -> str:
-        return status_of(row)
-
     def is_in_progress(self, row: Namespace) -> bool:
         return row.holdup == Namespace.QUEUED
 

@@ -4,7 +4,7 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest
 
-from controlplane.console import fields, fleet_map, node_panels, sharing_panels, widgets
+from controlplane.console import fields, fleet_map, node_cells, node_panels, sharing_panels, widgets
 from controlplane.console.actions import Action, Values
 from controlplane.console.columns import (
     BY_CLUSTER,
@@ -30,6 +30,11 @@ def _bookings_to_move(bookings: list[Reservation]) -> list[Panel]:
     said = widgets.footnote("Each takes another node, within its fabric. One that finds none is at risk.")
     table = sharing_panels.reservations_table(bookings)
     return [Panel("Bookings to move", table, footer=said)] if bookings else []
+
+
+def _outlook_row(device: GPUDevice, *more: object) -> list[object]:
+    said, _ = drains.outlook(device)
+    return [device.tenant, device, gpus(device.count, device.gpu_class), *more, remark(said)]
 
 
 def _cards_of(node: Node, fractions: dict[str, Fraction]) -> dict[str, Cards]:
@@ -82,17 +87,9 @@ class Drain(Action[Node]):
 
     def effect(self) -> list[Any]:
         effect = maintenance.drain_effect(self.row)
-        idle = [[d.tenant, d, gpus(d.count, d.gpu_class), remark(drains.outlook(d)[0])] for d in effect.idle]
-        in_use = [
-            [d.tenant, d, gpus(d.count, d.gpu_class), d.attachment, remark(drains.outlook(d)[0])]
-            for d in effect.in_use
-            if d.attachment_id
-        ]
-        shared = [
-            [d.tenant, d, gpus(d.count, d.gpu_class), remark(drains.outlook(d)[0])]
-            for d in effect.in_use
-            if d.for_namespace
-        ]
+        idle = list(map(_outlook_row, effect.idle))
+        in_use = [_outlook_row(d, d.attachment) for d in effect.in_use if d.attachment_id]
+        shared = [_outlook_row(d) for d in effect.in_use if d.for_namespace]
         headers = ["Tenant", "Device", "GPUs"]
         pieces = [
             "Cordons the node, evicts the workloads that have a device, and moves holds as soon as another node "
@@ -127,7 +124,7 @@ class Quarantine(Action[Node]):
 
     def effect(self) -> list[Any]:
         effect = maintenance.drain_effect(self.row)
-        idle = [[d.tenant, d, gpus(d.count, d.gpu_class), remark(drains.outlook(d)[0])] for d in effect.idle]
+        idle = list(map(_outlook_row, effect.idle))
         return [
             f"{node_health.Quarantine.MANUAL.outlook} It is no cordon, so pods without GPUs still come.",
             f"Running work stays, on {counted(sum(not d.within_id for d in effect.in_use), 'device')}.",
@@ -182,7 +179,7 @@ def _still_out(node: Node, **lifted: bool) -> list[str]:
 
 
 def status_of(node: Node) -> str:
-    return fleet_map.troubles_of(node) or badge("Ready")
+    return node_cells.troubles_of(node) or badge("Ready")
 
 
 class Nodes(Page[Node]):
@@ -211,9 +208,6 @@ class Nodes(Page[Node]):
         for node in rows:
             node.tally = _cards_of(node, fractions)
 
-    def status(self, row: Node) -> str:
-        return status_of(row)
-
     def is_in_progress(self, row: Node) -> bool:
         return bool(row.draining_since or row.short_since or row.health_cause or row.quarantine)
 
@@ -229,7 +223,7 @@ class Nodes(Page[Node]):
         incidents = self.panel(request, Incident, cluster=row.cluster, node=row)
         if not (devices and row.gpus):
             return [devices, incidents]
-        drawn = widgets.part("node_gpus", drawn=fleet_map.draw([row])[0])
+        drawn = widgets.part("node_gpus", drawn=node_cells.draw([row])[0])
         sees_bookings = self.admin_site.may_see(request, Reservation)
         booked = extensions.booked_on(row.cluster_id, [row.name]) if sees_bookings else []
         bookings = Panel("Bookings", sharing_panels.reservations_table(booked)) if booked else None

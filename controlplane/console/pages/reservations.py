@@ -114,9 +114,6 @@ class Reservations(Page[Reservation]):
         reservation_changes.Remove,
     )
 
-    def status(self, row: Reservation) -> str:
-        return status_of(row)
-
     def is_in_progress(self, row: Reservation) -> bool:
         is_changing = row.phase == ReservationPhase.PENDING or row.at_risk or row.released_at
         return bool(is_changing) and not row.ended_at

@@ -112,9 +112,6 @@ class Tenants(Page[Tenant]):
             tenant.is_held_back = tenant.pk in suspended
             tenant.gpu_count = cards.shown(cards.total(used[tenant.pk], fractions))
 
-    def status(self, row: Tenant) -> str:
-        return status_of(row)
-
     def is_in_progress(self, row: Tenant) -> bool:
         termination = termination_of(row)
         return bool(termination and not termination.ended_at and termination.stops_at <= timezone.now())

@@ -84,6 +84,3 @@ class Tokens(Page[Token]):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Token]:
         return tokens.seen_by(Viewer.of(request), super().get_queryset(request))
-
-    def status(self, row: Token) -> str:
-        return status_of(row)

@@ -2,23 +2,20 @@
 
 from collections.abc import Sequence
 
-from axes.models import AccessAttempt
 from django import forms
-from django.conf import settings
 from django.contrib.auth import update_session_auth_hash
 from django.contrib.auth.models import Group, User
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest
-from django.utils import timezone
 
 from controlplane.console import fields, widgets
 from controlplane.console.actions import Action, Add, Delete, Edit, Values
 from controlplane.console.columns import Column, by, by_case, itself, names_of, sortable, status_column
 from controlplane.console.outcomes import Outcome
 from controlplane.console.page import Page
-from controlplane.console.widgets import Panel, Table, badge
+from controlplane.console.widgets import Panel, badge
 from core.wording import counted, listed, some
-from tenants import groups, tokens, users
+from tenants import tokens, users
 from tenants.models import Member, Tenant, Token
 
 
@@ -78,9 +75,10 @@ def names_of_tokens(found: Sequence[Token]) -> str:
     return f"{counted(len(found), 'token')} ({some([token.name for token in found])})"
 
 
-def in_words(ended: users.Ended) -> str:
-    said = [f"Ended {counted(ended.sessions, 'session')}."] if ended.sessions else []
-    return " ".join(said + ([f"Revoked {names_of_tokens(ended.tokens)}."] if ended.tokens else []))
+def with_what_ended(done: str, ended: users.Ended) -> str:
+    sessions = [f"Ended {counted(ended.sessions, 'session')}."] if ended.sessions else []
+    revoked = [f"Revoked {names_of_tokens(ended.tokens)}."] if ended.tokens else []
+    return " ".join([done, *sessions, *revoked])
 
 
 class AddUser(Add[User]):
@@ -116,7 +114,7 @@ class EditUser(Edit[User]):
     def perform(self, values: Values) -> Outcome:
         edited = {name: values[name] for name in self.edited}
         ended = users.update(self.row, **edited, by=self.viewer.user, actor=self.actor)
-        return Outcome(f"{self.done} {in_words(ended)}".strip())
+        return Outcome(with_what_ended(self.done, ended))
 
 
 class SetPassword(Action[User]):
@@ -145,7 +143,7 @@ class DeleteUser(Delete[User]):
 
     def perform(self, values: Values) -> Outcome:
         ended = users.delete(self.row, by=self.viewer.user, actor=self.actor)
-        return Outcome(f"{self.done} {in_words(ended)}".strip())
+        return Outcome(with_what_ended(self.done, ended))
 
 
 def status_of(user: User) -> str:
@@ -174,80 +172,8 @@ class Users(Page[User]):
     def get_queryset(self, request: HttpRequest) -> QuerySet[User]:
         return super().get_queryset(request).prefetch_related("groups", "memberships__tenant", "staff")
 
-    def status(self, row: User) -> str:
-        return status_of(row)
-
     def notices(self, request: HttpRequest, row: User) -> list[str]:
         return [widgets.notice("", said) for said in (*shortcomings(row), *origin_of(row))]
 
     def panels(self, request: HttpRequest, row: User) -> list[Panel | None]:
         return [self.panel(request, Member, user=row.pk), self.panel(request, Token, maker=row.pk)]
-
-
-class Groups(Page[Group]):
-    icon = "shield"
-    about = "What your staff may do. Upgrades keep the ready-made groups up to date."
-    ordering = ("name",)
-    has_timeline = False
-    columns = (
-        itself(),
-        Column("May", lambda group: widgets.remark(groups.PURPOSES.get(group.name))),
-        sortable("Users", "user_count"),
-    )
-    filters = (by_case("use", {"Has users": Q(user_count__gt=0), "Empty": Q(user_count=0)}),)
-    search_fields = ("name",)
-
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Group]:
-        return super().get_queryset(request).annotate(user_count=Count("user"))
-
-    def panels(self, request: HttpRequest, row: Group) -> list[Panel | None]:
-        held = set(row.permissions.values_list("codename", flat=True))
-        rows = [
-            [
-                page.title,
-                *("Yes" if f"{verb}_{page.opts.model_name}" in held else "No" for verb in ("view", "change")),
-            ]
-            for page in self.admin_site.pages
-        ]
-        return [
-            self.panel(request, User, group=row),
-            Panel("Rights", Table(["Page", "Reads", "Changes"], rows)),
-        ]
-
-
-class Unlock(Delete[AccessAttempt]):
-    label, done = "Unlock", "They may try again."
-    consequence = "Forgets these failures, so that they can log in from that address at once."
-    is_dangerous, in_bulk = False, True
-
-
-def _standing(attempt: AccessAttempt) -> str:
-    is_recent = timezone.now() - attempt.attempt_time < settings.AXES_COOLOFF_TIME
-    return badge(
-        "Locked" if is_recent and attempt.failures_since_start >= settings.AXES_FAILURE_LIMIT else "Open"
-    )
-
-
-class FailedLogins(Page[AccessAttempt]):
-    icon, heading = "warning", "Failed logins"
-    about = "Five wrong passwords lock a username out from that address for 15 minutes."
-    ordering = ("-attempt_time",)
-    has_timeline = False
-    columns = (
-        Column("Username", lambda a: widgets.link(a.username or "(none)", widgets.url_of(a)), "username"),
-        status_column(_standing),
-        sortable("Address", "ip_address"),
-        sortable("Failures", "failures_since_start"),
-        sortable("Last attempt", "attempt_time"),
-    )
-    filters = (
-        by_case("failures", {"At the limit": Q(failures_since_start__gte=settings.AXES_FAILURE_LIMIT)}),
-    )
-    search_fields = ("username", "ip_address")
-    verbs = (Unlock,)
-
-    def status(self, row: AccessAttempt) -> str:
-        return _standing(row)
-
-    def name_of(self, row: AccessAttempt) -> str:
-        return f"{row.username} ({row.ip_address})"

@@ -86,9 +86,6 @@ class VMs(Page[VM]):
         *(vm_actions.Resize, vm_actions.KeepGPUs, vm_actions.DeleteVM),
     )
 
-    def status(self, row: VM) -> str:
-        return status_of(row)
-
     def is_in_progress(self, row: VM) -> bool:
         return bool(row.reason) or row.phase not in (VMPhase.RUNNING, VMPhase.STOPPED)
 

@@ -52,9 +52,6 @@ class Webhooks(Page[Webhook]):
         due = WebhookDelivery.objects.filter(webhook=OuterRef("pk"), next_attempt_at__lte=timezone.now())
         return super().get_queryset(request).annotate(has_due=Exists(due))
 
-    def status(self, row: Webhook) -> str:
-        return status_of(row)
-
     def is_in_progress(self, row: Any) -> bool:
         return bool(row.enabled and row.has_due)
 

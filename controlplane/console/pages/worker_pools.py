@@ -146,9 +146,6 @@ class WorkerPools(Page[WorkerPool]):
     search_fields = ("name", "tenant__name", "image")
     verbs = (AddWorkerPool, Scale, EditWorkerPool, DeleteWorkerPool)
 
-    def status(self, row: WorkerPool) -> str:
-        return status_of(row)
-
     def is_in_progress(self, row: WorkerPool) -> bool:
         is_at_size = row.ready_replicas == row.current_replicas == row.replicas
         return bool(row.deleted_at or row.reason) or not is_at_size

@@ -109,9 +109,6 @@ class Workloads(Page[Workload]):
     search_fields = ("name", "namespace", "kind", "tenant__name", "reason", "group")
     verbs = (Stop,)
 
-    def status(self, row: Workload) -> str:
-        return status_of(row)
-
     def is_in_progress(self, row: Workload) -> bool:
         return row.phase in (WorkloadPhase.WAITING, WorkloadPhase.STARTING, WorkloadPhase.STOPPING)
 

@@ -10,7 +10,7 @@ from django.utils import timezone
 from clusters.models import Cluster, PassState
 from clusters.objects import facts
 from controlplane import rollups
-from controlplane.console import fleet_map
+from controlplane.console import node_cells
 from controlplane.console.pages.machines import progress
 from controlplane.console.widgets import url, url_of
 from gpus.inventory import discovery
@@ -84,7 +84,7 @@ def test_the_map_has_a_cell_for_each_gpu_and_names_the_tenant(rows):
     where = {"cluster": rows[Cluster], "gpu_class": rows[GPUClass], "node": node.name}
     factories.DeviceFactory(**where, attached=True, count=2, tenant__name="beta")
     factories.DeviceFactory(**where, phase="Lost", tenant__name="gamma")
-    ((_, blocks),) = fleet_map.draw([node], tenant="acme")[0]["classes"]
+    ((_, blocks),) = node_cells.draw([node], tenant="acme")[0]["classes"]
     assert [(block.state, block.count, block.is_dimmed) for block in blocks] == [
         *(("held_idle", 1, False), ("in_use", 2, True), ("lost", 1, True)),
         *(("used_by_others", 1, True), ("unavailable", 1, True), ("free", 2, True)),

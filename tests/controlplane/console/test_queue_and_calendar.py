@@ -12,7 +12,7 @@ from controlplane.console.widgets import url_of
 from gpus.models import GPUDevice, KeptRoom, Node
 from tests.controlplane.console import signed_in, text_of
 from tests.controlplane.console.forms import submit
-from tests.world import pod
+from tests.world import owned, pod
 
 
 def queue_of(client, *columns):
@@ -43,11 +43,22 @@ def test_what_starts_together_is_one_row_and_a_member_sees_only_their_own(fleet,
     found = queue_of(operator, "Who", "GPUs")
     assert found["h100 in east, not in the queue"] == [("acme/half Group, 1 device", "1")]
     GPUDevice.objects.filter(group="acme/half").delete()
+    fleet.world.workload("half-0").delete()
     assert queue_of(operator, "Place", "Who", "GPUs") == {"h100 in east": [("1", "first Order", "1"), *ours]}
     member = signed_in("member", fleet.world.tenant)
     assert queue_of(member, "Place", "Who", "GPUs") == {"h100 in east": ours}
     assert not re.findall("Nodes kept|Move to front", text_of(member, "/admin/queue/"))
     assert "<dt>Place in the queue</dt><dd>2<" in text_of(member, url_of(fleet.world.workload("train-1")))
+
+
+def test_pods_that_wait_for_a_quota_show_too_but_not_to_another_tenant(fleet, operator):
+    fleet.world.quota(0, fleet.gpu_class, fleet.globex)
+    fleet.world.create(owned(pod("held-back", "h100=1", "globex"), "Job"))
+    fleet.world.run_pass()
+
+    ((who, why),) = queue_of(operator, "Who", "Why")["Workloads without a device"]
+    assert (who, "The quota of globex" in why) == ("globex/held-back", True)
+    assert not queue_of(signed_in("member", fleet.world.tenant), "Who")
 
 
 def test_a_hoster_moves_a_group_to_the_front_and_sees_the_nodes_kept_for_it(fleet, operator):

@@ -4,7 +4,7 @@ import pytest
 
 from clusters.kube import KubeError, Unreachable
 from clusters.models import Cluster, Namespace, PassState
-from controlplane.console import fleet_map
+from controlplane.console import node_cells
 from controlplane.console.widgets import url, url_of
 from gpus.admission import enforcement
 from gpus.models import GPUDevice, Incident, Node, UsageRecord
@@ -77,7 +77,7 @@ def test_a_card_that_dies_under_a_hold_shows_to_its_tenant_with_the_credit(world
     assert "hardware fault" in read(member, url_of(hold))
     for path in (url(Incident), url_of(Incident.objects.get()), url_of(hold)):
         assert "16.00 USD" in read(member, path) and "metal" not in text_of(member, path)
-    ((_, blocks),) = fleet_map.draw([Node.objects.get()])[0]["classes"]
+    ((_, blocks),) = node_cells.draw([Node.objects.get()])[0]["classes"]
     assert [(block.count, block.is_degraded) for block in blocks] == [(8, True)]
     assert "more GPUs than it offers" in submit(operator, url_of(Node.objects.get(), "restore")).text
 

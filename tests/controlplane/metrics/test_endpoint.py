@@ -1,15 +1,20 @@
+import os
+import signal
+
 import httpx
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks.meters import family
 from clusters.models import Cluster
 from controlplane.sandbox.installation import Installation
 from gpus.models import ClassStatus, GPUClass, PlacementTime
 from tenants.models import Tenant
 from tests import factories
 from tests.controlplane.console import one_of_everything
+from tests.live import wait_for
 
 BEARER = {"Authorization": "Bearer metrics-token"}
 
@@ -102,3 +107,20 @@ def test_requests_and_queries_add_up_across_gunicorns_processes(sandbox_folder):
                 found["django_http_requests_total_by_view_transport_method_total", "GET", "http", view] == 60
             )
             assert found["django_db_execute_total", "default", "sqlite"] >= 60
+
+
+def test_a_web_worker_that_has_nowhere_to_count_ends_its_server_rather_than_fail_every_request(
+    sandbox_folder, tmp_path
+):
+    (counts := tmp_path / "counts").mkdir()
+    roles = dict.fromkeys(("watch", "beat", "placement", "worker"), 0)
+    with Installation(
+        sandbox_folder(), env={"PROMETHEUS_MULTIPROC_DIR": str(counts)}, replicas=roles
+    ) as product:
+        web = product.processes["web"]
+        counts.rename(tmp_path / "elsewhere")
+        # The web process, its first server, and that server's worker.
+        os.kill(list(family(web.pid))[2], signal.SIGKILL)
+
+        wait_for(lambda: not web.running, "the web process to end")
+        assert "FileNotFoundError" in web.last_lines(200)

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from controlplane import rollups
 from controlplane.console import widgets
-from controlplane.console.attention import MOST, Item
+from controlplane.console.attention.items import MOST, Item, show_all
 from controlplane.console.widgets import url, url_of
 from gpus.allocation import budget_checks, budgets
 from gpus.billing import closing, spending
@@ -62,10 +62,10 @@ def of_budgets(rows: QuerySet[Budget]) -> Iterator[Item]:
                 said += f" It runs out in {widgets.span((end - standing.at).total_seconds())}."
         yield Item(Budget, tone, label, str(budget), said, "Open budget", url_of(budget))
     if len(found) > MOST:
-        yield Item(Budget, "warn", "Budgets", "And more", "", "Show all", url(Budget))
+        yield show_all(Budget, "warn", "Budgets")
 
 
-def of_parents(tenant: Tenant) -> Iterator[Item]:
+def of_parents_budgets(tenant: Tenant) -> Iterator[Item]:
     """Its members can't open a parent's budget, and must still learn why nothing starts."""
     lineage = family.lineage(tenant.pk)
     if lineage[1:] and not budget_checks.refusal(lineage[:1]) and (refusal := budget_checks.refusal(lineage)):
