@@ -33,4 +33,13 @@ class FeedFromEventLoop(bootsteps.StartStopStep):
 class WatchedScheduler(Scheduler):
     def tick(self) -> float:
         watchdog.feed()
+        self._follow_clock_back()
         return super().tick()
+
+    def _follow_clock_back(self) -> None:
+        """Celery would send nothing until the clock had made up for the whole step."""
+        now = self.app.now()
+        if ahead := [entry for entry in self.schedule.values() if entry.last_run_at > now]:
+            for entry in ahead:
+                entry.last_run_at = now
+            self.populate_heap()

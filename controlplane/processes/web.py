@@ -15,6 +15,7 @@ from django.conf import settings
 from django.db import connections
 from django.urls import get_resolver
 from django.utils.module_loading import import_string
+from django_prometheus.middleware import Metrics
 from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 
@@ -57,6 +58,7 @@ class Server(BaseApplication):
             "graceful_timeout": 15,
             "loglevel": "warning",
             "control_socket_disable": True,
+            "post_fork": lambda _arbiter, _worker: open_own_metrics(),
             "when_ready": lambda _arbiter: log_in_our_format(),
         } | options
         super().__init__()
@@ -76,6 +78,14 @@ def log_in_our_format() -> None:
     errors = logging.getLogger("gunicorn.error")
     errors.handlers.clear()
     errors.propagate = True
+
+
+def open_own_metrics() -> None:
+    """A worker's first count moves every metric to files of its own.
+
+    If that fails, as on a full disk, so does every later count. Done here, it ends the server instead.
+    """
+    Metrics.get_instance().requests_total.inc(0)
 
 
 def hide_request_path(record: logging.LogRecord) -> bool:

@@ -45,10 +45,12 @@ class Command(BaseCommand):
             supervise([*redis, *roles.values()])
 
     def announce(self) -> None:
+        # First, since `serve` ends if this query fails, and then must not have said that it serves.
+        has_users = get_user_model().objects.exists()
         self.stdout.write(
             f"gpuplane is serving {settings.GPUPLANE_URL}/admin/, with its state in {STATE_DIR}"
         )
-        if not get_user_model().objects.exists():
+        if not has_users:
             self.stdout.write("There is no user yet. Create the first with: gpuplane createsuperuser")
         self.stdout.flush()
 

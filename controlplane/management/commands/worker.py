@@ -1,4 +1,5 @@
 import os
+import sys
 from contextlib import nullcontext
 from typing import Any
 
@@ -17,6 +18,8 @@ THREADS = {"placement": 8, "default": jobs.THREADS}
 # Messages that Celery may fetch ahead for each thread. Beat sends one for every due job, also for those that wait in
 # a full lane, and others must not queue behind them.
 PREFETCH = {"placement": 4, "default": 100}
+# After each query, a pass may wait this long for a thread that reloads a cluster. Python's default is five times that.
+SWITCH_SECONDS = 0.001
 
 
 def drop_broken_connections(**_: Any) -> None:
@@ -36,6 +39,8 @@ class Command(RoleCommand):
     def handle(self, *, queue: str, concurrency: int | None, **options: Any) -> None:
         threads = jobs.lanes.threads = concurrency or THREADS[queue]
         os.environ["CELERY_SKIP_CHECKS"] = "1"
+        if queue == "placement":
+            sys.setswitchinterval(SWITCH_SECONDS)
         task_prerun.connect(drop_broken_connections)
         start_heartbeat(f"worker-{queue}")
         with senders.running() if queue == "default" else nullcontext(), watchdog.watching("taking tasks"):
