@@ -5,16 +5,19 @@ import subprocess
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from controlplane.processes import programs
 from controlplane.processes.ports import LOOPBACK, is_web_ready
 from controlplane.processes.process import Process, StartError, start_all, stop_all
 from controlplane.processes.redis import private_redis
 from controlplane.processes.roles import ROLES, gpuplane_command
+from controlplane.processes.secrets import write_private
 from controlplane.sandbox.api import Api
 from controlplane.sandbox.cluster import ControlPlane
 from controlplane.sandbox.pgbouncer import PgBouncer
 from controlplane.sandbox.postgresql import PostgreSQL
+from controlplane.sandbox.relay import Relay
 from controlplane.sandbox.servers import Servers
 from controlplane.sandbox.state import State
 from controlplane.sandbox.waiting import wait_for
@@ -38,7 +41,8 @@ class Installation(Servers):
     `processes` has web, watch, beat, placement, worker, redis and perhaps postgresql. With
     `replicas={"placement": 2}` it also has placement-2. Each web replica has ports of its own, listed
     in `urls`, and the cluster calls the first. With a `cluster`, that is enrolled in `mode` as `sandbox`.
-    With `pgbouncer`, the database is PostgreSQL behind a PgBouncer.
+    With `pgbouncer`, the database is PostgreSQL behind a PgBouncer. With `relayed`, gpuplane and its cluster
+    call each other through `relays`, which are named after whom they lead to: apiserver and admission.
     """
 
     def __init__(
@@ -49,6 +53,7 @@ class Installation(Servers):
         mode: str = "enforce",
         postgresql: bool = False,
         pgbouncer: bool = False,
+        relayed: bool = False,
         env: Mapping[str, str] | None = None,
         replicas: Mapping[str, int] | None = None,
         port: int | None = None,
@@ -68,6 +73,13 @@ class Installation(Servers):
         }
         self.urls = [f"http://{LOOPBACK}:{web}" for web, _ in self._ports.values()]
         self.url = self.urls[0]
+        admission = self._ports["web"][1]
+        self.relays: dict[str, Relay] = {}
+        if cluster and relayed:
+            for name, target in {"apiserver": urlsplit(cluster.url).port, "admission": admission}.items():
+                assert target
+                self.relays[name] = Relay(self._state.port(f"relay to {name}"), target)
+            admission = self.relays["admission"].port
         redis, redis_url = private_redis(
             programs.find("redis-server"),
             self.folder,
@@ -84,7 +96,7 @@ class Installation(Servers):
             **clean_environment(),
             "GPUPLANE_STATE_DIR": str(self.state_dir),
             "GPUPLANE_URL": self.url,
-            "GPUPLANE_ADMISSION_URL": f"https://{LOOPBACK}:{self._ports['web'][1]}",
+            "GPUPLANE_ADMISSION_URL": f"https://{LOOPBACK}:{admission}",
             "GPUPLANE_WEB_WORKERS": "1",
             "REDIS_URL": redis_url,
             **self._binds("web"),
@@ -98,7 +110,7 @@ class Installation(Servers):
 
     def start(self) -> None:
         """Start whatever is not running, and on the first run enrol the cluster."""
-        for server in self._databases:
+        for server in (*self._databases, *self.relays.values()):
             server.start()
         start_all(self._stores)
         self.manage("init")
@@ -114,11 +126,11 @@ class Installation(Servers):
     def stop(self) -> None:
         stop_all(self.roles)
         stop_all(self._stores)
-        for server in self._databases:
+        for server in (*self._databases, *self.relays.values()):
             server.stop()
 
     def enrol(self, cluster: ControlPlane, name: str, mode: str = "enforce") -> None:
-        self.manage("cluster", "add", name, "--kubeconfig", cluster.kubeconfig, "--mode", mode)
+        self.manage("cluster", "add", name, "--kubeconfig", self._kubeconfig_for(cluster), "--mode", mode)
         if mode == "enforce":
             wait_for(
                 lambda: cluster.kube.get("ValidatingAdmissionPolicyBinding", "gpuplane-binding"),
@@ -145,6 +157,15 @@ class Installation(Servers):
             raise CommandFailed(f"`gpuplane {arguments[0]}` failed:\n{done.stdout}{done.stderr}")
         return done.stdout
 
+    def serve(self) -> tuple[Process, str]:
+        """`gpuplane serve` on the same state and stores, not yet started, and its URL. The caller stops it."""
+        web, _ = self._ports["serve"] = self._state.port("serve"), self._state.port("serve admission")
+        process = Process(
+            "serve", gpuplane_command("serve"), self.env | self._binds("serve"), self._log("serve")
+        )
+        process.is_ready = partial(self._is_web_ready, "serve")
+        return process, f"http://{LOOPBACK}:{web}"
+
     def client(self, token: str) -> Api:
         return Api(self.url, token)
 
@@ -153,6 +174,13 @@ class Installation(Servers):
         name = "GPUPLANE_METRICS_TOKEN"
         return self.env.get(name) or (self.state_dir / "secrets" / name).read_text().strip()
 
+    def _kubeconfig_for(self, cluster: ControlPlane) -> Path:
+        if not (self.relays and cluster is self.cluster):
+            return cluster.kubeconfig
+        path, url = self.folder / "relayed.kubeconfig", f"https://{LOOPBACK}:{self.relays['apiserver'].port}"
+        write_private(path, cluster.kubeconfig.read_text().replace(cluster.url, url))
+        return path
+
     def _log(self, name: str) -> Path:
         return self.folder / "logs" / f"{name}.log"
 
@@ -160,11 +188,14 @@ class Installation(Servers):
         web, admission = self._ports[name]
         return {"GPUPLANE_BIND": f"{LOOPBACK}:{web}", "GPUPLANE_ADMISSION_BIND": f"{LOOPBACK}:{admission}"}
 
+    def _is_web_ready(self, name: str) -> bool:
+        web, admission = self._ports[name]
+        return is_web_ready((LOOPBACK, web), (LOOPBACK, admission))
+
     def _role(self, role: str, name: str) -> Process:
         process = Process(name, gpuplane_command(*ROLES[role]), self.env, self._log(name))
         if role == "web":
-            web, admission = self._ports[name]
-            process.is_ready = partial(is_web_ready, (LOOPBACK, web), (LOOPBACK, admission))
+            process.is_ready = partial(self._is_web_ready, name)
             if name != role:
                 process.env = self.env | self._binds(name)
         return process

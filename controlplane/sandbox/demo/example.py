@@ -8,8 +8,9 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from controlplane.sandbox import dra, manifests
 from controlplane.sandbox.api import Api, ApiError
+from controlplane.sandbox.guard_probe import is_guarded
 from controlplane.sandbox.installation import CLUSTER_NAME
-from controlplane.sandbox.kube import Json, Kube, KubeError
+from controlplane.sandbox.kube import Json, Kube
 from controlplane.sandbox.waiting import wait_for
 from gpus.domain.months import Month
 
@@ -185,17 +186,12 @@ def add_holds(api: Api) -> None:
 
 def wait_until_guarded(kube: Kube) -> None:
     """The API server sends a new class's pods to gpuplane a moment after the pass that follows it."""
-    by_name = manifests.pod("probe", "acme", {L40S_24C: 1}, nodeName="vgpu-1")
-    by_claim = dra.pod("probe", kube.apply(_one_a100()), nodeName="a100-1")
+    by_name = manifests.pod("probe", "acme", {L40S_24C: 1})
+    by_claim = dra.pod("probe", kube.apply(_one_a100()))
 
-    def is_refused(probe: Json) -> bool:
-        try:
-            kube.create(probe, dryRun="All")
-        except KubeError as error:
-            return "gpuplane.io" in str(error)
-        return False
-
-    wait_for(lambda: is_refused(by_name) and is_refused(by_claim), "the webhooks to cover every class")
+    wait_for(
+        lambda: is_guarded(kube, by_name) and is_guarded(kube, by_claim), "the webhooks to cover every class"
+    )
 
 
 def _one_a100() -> Json:

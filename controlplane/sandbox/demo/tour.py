@@ -73,11 +73,12 @@ def steps(summary: Json, *, vms: bool, spot: bool = False, images: bool = False)
     ]
     if spot:
         take_back = f"-n acme run mine --image={manifests.IMAGE} --annotations=gpuplane.io/devices=reserve"
-        tour["acme lends them, and earns from globex's spot pod. Take them back by starting a pod"] = [
+        tour["acme lends its L4s, and earns from globex's spot pod. Take them back by starting a pod"] = [
+            curl(globex, "workloads/?spot=true"),
             curl(acme, "earnings/"),
             kubectl(take_back),
             kubectl("-n acme wait pod/mine --for=condition=Ready --timeout=60s"),
-            curl(globex, "workloads/?spot=true"),
+            curl(globex, "events/?reason=Reclaimed"),
         ]
     if vms:
         tour["acme's stopped VM has kept its two L40S. Start it"] = [

@@ -1,10 +1,8 @@
 """The image that guests boot: Debian with what a machine would otherwise download, since a guest can't."""
 
 import hashlib
-import io
 import json
 import shutil
-import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +10,7 @@ from controlplane.processes import programs
 from controlplane.processes.process import output_of
 from controlplane.sandbox import manifests
 from controlplane.sandbox.machine import debian
+from core.archives import tar_of
 
 RELEASE = "trixie"
 PACKAGES = (
@@ -56,7 +55,7 @@ def build(folder: Path) -> Disk:
 
 def _container_image(busybox: bytes) -> bytes:
     """The image that the sandbox's manifests name, in the format of `docker save`."""
-    layer = _archive({"bin/sh": busybox})
+    layer = tar_of({"bin/sh": busybox}, mode=0o755)
     configuration = {
         "architecture": "amd64",
         "os": "linux",
@@ -65,16 +64,6 @@ def _container_image(busybox: bytes) -> bytes:
     }
     manifest = [{"Config": "config.json", "RepoTags": [manifests.IMAGE], "Layers": ["layer.tar"]}]
     documents = {"config.json": configuration, "manifest.json": manifest}
-    return _archive(
+    return tar_of(
         {"layer.tar": layer} | {name: json.dumps(body).encode() for name, body in documents.items()}
     )
-
-
-def _archive(files: dict[str, bytes]) -> bytes:
-    written = io.BytesIO()
-    with tarfile.open(fileobj=written, mode="w") as archive:
-        for name, content in files.items():
-            entry = tarfile.TarInfo(name)
-            entry.size, entry.mode = len(content), 0o755
-            archive.addfile(entry, io.BytesIO(content))
-    return written.getvalue()
