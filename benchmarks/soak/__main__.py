@@ -9,10 +9,15 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from benchmarks.soak.checker.promises import PROMISES
+from benchmarks.soak.checker.violations import PROMISES
 from benchmarks.soak.running import Result, Soak, sabotaged
-from benchmarks.soak.sabotage import SABOTAGES
+from benchmarks.soak.sabotage import ROUNDS, SABOTAGES
 from benchmarks.soak.stage import Stage, staged
+
+# From this many faults on, a run fails if something that the soak covers never happened.
+FULL_RUN = 100
+# Whether a bug gets an occasion to show is left to the tenants' chance, and to the other bugs of its round.
+MORE_TRIES = 4
 
 
 def main() -> int:
@@ -22,10 +27,13 @@ def main() -> int:
     parser.add_argument("--pace", type=float, default=2, help="mean seconds between faults")
     parser.add_argument("--minutes", type=float, default=20, help="no fault starts later than this")
     parser.add_argument(
+        "--only", nargs="+", metavar="WORD", help="only the kinds of fault with one of these in their name"
+    )
+    parser.add_argument(
         "--sabotage",
         nargs="*",
         choices=SABOTAGES,
-        help="instead, put these bugs (default: all) into gpuplane in turn, and fail if one goes unnoticed",
+        help="instead, put these bugs (default: all) into gpuplane, a few at a time, and fail if one goes unnoticed",
     )
     options = parser.parse_args()
     logging.basicConfig(format="%(asctime)s %(message)s")
@@ -45,22 +53,31 @@ def main() -> int:
 
 def soak(stage: Stage, options: argparse.Namespace) -> bool:
     run = Soak(stage, options.seed)
+    if options.only:
+        run.faults.keep_only(options.only)
     result = run.run(run.faults.schedule(options.seed, options.faults), options.pace, options.minutes * 60)
     print(report(result))
-    return not (result.violations or result.deadlocks)
+    is_hollow = options.faults >= FULL_RUN and not all(result.seen.values())
+    return not (result.violations or result.deadlocks or is_hollow)
 
 
 def prove_checker(stage: Stage, options: argparse.Namespace) -> bool:
     earlier, missed = None, 0
-    for name in [name for name in SABOTAGES if name in (options.sabotage or SABOTAGES)]:
+    rounds = ([name for name in each if name in (options.sabotage or SABOTAGES)] for each in ROUNDS)
+    due = [(names, 0) for names in rounds if names]
+    while due:
+        names, tried = due.pop(0)
         if earlier:
             earlier.await_emptiness()
-        earlier, caught = sabotaged(stage, name, options.seed, options.pace)
-        print(
-            f"{name}: {f'caught under promise {caught.promise}. {caught.what}' if caught else 'MISSED'}",
-            flush=True,
-        )
-        missed += caught is None
+        earlier, catches = sabotaged(stage, names, options.seed + tried, options.pace)
+        for name, caught in catches.items():
+            if not caught and tried < MORE_TRIES:
+                print(f"{name}: not seen yet, so it runs again, alone", flush=True)
+                due.insert(0, ([name], tried + 1))
+                continue
+            verdict = f"caught under {caught.promise}. {caught.what}" if caught else "MISSED"
+            print(f"{name}: {verdict}", flush=True)
+            missed += caught is None
     return not missed
 
 
@@ -70,9 +87,12 @@ def report(result: Result) -> str:
     lines = [
         f"Faults: {result.faults.total()} ({_listed(result.faults)})",
         f"Struck while holding a lease: {_listed(result.mid_task)}",
+        f"Seen to strike: {_listed(result.struck)}",
         f"Exits by themselves: {_listed(result.exits) or 'none'}",
         f"Actions: {_listed(result.actions)}",
-        f"Samples: {result.samples} ({_listed({name: len(found) for name, found in result.seen.items()})})",
+        f"Samples: {result.samples}",
+        f"Seen during the faults: {_listed({name: len(found) for name, found in result.seen.items()})}",
+        f"Never seen: {', '.join(name for name, found in result.seen.items() if not found) or 'nothing'}",
         f"Usage: {len(result.records)} records, {estimated} estimated, {gpu_seconds:.0f} GPU-seconds",
         f"Deadlocks: {result.deadlocks}",
         f"Seconds: {_listed(result.seconds)}",

@@ -2,30 +2,24 @@
 
 import itertools
 import random
-import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-import psycopg
 import redis
 
 from benchmarks.soak import stage as staging
 from benchmarks.soak.diary import Diary
 from benchmarks.soak.stage import LEASE_SECONDS, LOST_GRACE_SECONDS, NODES, OUTAGES, Stage
-from controlplane.processes.process import Process, StartError, start_all
+from benchmarks.soak.striking import LEASES, PATIENCE_SECONDS, Targets, freeze_mid_task, insist
+from benchmarks.soak.surroundings import clock_steps, cuts, full_disks, serve_kills
+from controlplane.processes.process import Process, start_all
 from controlplane.sandbox import manifests
 from controlplane.sandbox.controller import is_ending, key_of
 from controlplane.sandbox.kube import Json
 from controlplane.sandbox.waiting import wait_for
-
-# The tables in which each kind of worker takes leases.
-LEASES = {"placement": ["clusters_passstate"], "worker": ["workers_clusterjob", "workers_machine"]}
-AIM_SECONDS = 5
-PATIENCE_SECONDS = 90
 
 
 @dataclass(frozen=True)
@@ -43,7 +37,10 @@ class Faults:
         self.mid_task: Counter[str] = Counter()
         # The last words of the processes that exited by themselves.
         self.exits: Counter[str] = Counter()
-        self._locks = {target: threading.Lock() for target in (*self.processes, *NODES)}
+        # What the faults that could miss unnoticed were seen to do.
+        self.struck: Counter[str] = Counter()
+        self.targets = Targets(stage, diary, self.struck)
+        full_disks.prepare(stage.database_url)
         self.kinds = [
             Kind("kill web", 3, partial(self.kill, "web")),
             Kind("kill watcher", 3, partial(self.kill, "watch")),
@@ -62,7 +59,19 @@ class Faults:
             Kind("delete node", 2, self.delete_node),
             Kind("cloud errors", 2, self.spoil_cloud_answers),
             Kind("all of gpuplane down", 1, self.take_everything_down),
+            Kind("disk nearly full", 1, partial(full_disks.fail_some_writes, self.targets)),
+            Kind("disk full", 1, partial(full_disks.fail_every_write, self.targets)),
+            Kind("clock steps", 2, partial(clock_steps.step, self.targets)),
+            Kind("cut that refuses", 1, partial(cuts.refuse, self.targets)),
+            Kind("cut that black-holes", 1, partial(cuts.black_hole, self.targets)),
+            Kind("kill serve", 1, partial(serve_kills.kill, self.targets)),
         ]
+
+    def keep_only(self, words: list[str]) -> None:
+        if unknown := [word for word in words if not any(word in kind.name for kind in self.kinds)]:
+            names = ", ".join(kind.name for kind in self.kinds)
+            raise SystemExit(f"No kind of fault has {unknown[0]!r} in its name. The kinds are: {names}.")
+        self.kinds = [kind for kind in self.kinds if any(word in kind.name for word in words)]
 
     def schedule(self, seed: int, count: int) -> list[Kind]:
         """Each kind once, then shuffled decks in which each comes up as often as its weight."""
@@ -79,24 +88,24 @@ class Faults:
     def supervise(self) -> None:
         """Starts again what has exited by itself, as a process does that starts while the database is down."""
         for process in self.stage.product.roles:
-            if self._locks[process.name].acquire(blocking=False):
+            if (lock := self.targets.lock(process.name)).acquire(blocking=False):
                 if not process.running:
-                    self.exits[process.last_lines(1)[:60]] += 1
+                    self.exits[f"{process.name}: {process.last_lines(1)[:60]}"] += 1
                     process.launch()
-                self._locks[process.name].release()
+                lock.release()
 
     def kill(self, role: str, chance: random.Random) -> None:
         process = chance.choice(self.stage.replicas(role))
-        with self._holding(process.name):
+        with self.targets.holding(process.name):
             if role in LEASES:
                 self.mid_task[f"{role} killed"] += self._freeze_mid_task(process, role)
             process.kill()
             time.sleep(chance.uniform(0, 3))
-            _insist(process.start)
+            insist(process.start)
 
     def pause(self, role: str, chance: random.Random) -> None:
         process = chance.choice(self.stage.replicas(role))
-        with self._holding(process.name):
+        with self.targets.holding(process.name):
             if role in LEASES:
                 self.mid_task[f"{role} paused"] += self._freeze_mid_task(process, role)
             process.pause()
@@ -105,34 +114,34 @@ class Faults:
 
     def flush_redis(self, _: random.Random) -> None:
         url = self.stage.product.env["REDIS_URL"]
-        with self._holding("redis"), redis.Redis.from_url(url, socket_timeout=30) as client:
+        with self.targets.holding("redis"), redis.Redis.from_url(url, socket_timeout=30) as client:
             client.flushall()
 
     def restart(self, name: str, chance: random.Random) -> None:
-        with self._holding(name):
+        with self.targets.holding(name):
             self.processes[name].stop()
             time.sleep(chance.uniform(0, 3))
             self.processes[name].start()
 
     def flap_readiness(self, chance: random.Random) -> None:
-        with self._holding(name := chance.choice(list(NODES))):
+        with self.targets.holding(name := chance.choice(list(NODES))):
             self._flap(name, manifests.readiness(False), manifests.readiness(True), chance)
 
     def flap_gpus(self, chance: random.Random) -> None:
-        with self._holding(name := chance.choice(list(NODES))):
+        with self.targets.holding(name := chance.choice(list(NODES))):
             resource = staging.RESOURCES[NODES[name]]
             gone, back = (manifests.advertising({resource: count}) for count in (0, staging.GPUS_PER_NODE))
             self._flap(name, gone, back, chance)
 
     def delete_node(self, chance: random.Random) -> None:
         """The node registers again later: with its pods, or after they have been collected."""
-        with self._holding(name := chance.choice(list(NODES))):
-            _insist(lambda: self.kube.delete(staging.node(name)))
+        with self.targets.holding(name := chance.choice(list(NODES))):
+            insist(lambda: self.kube.delete(staging.node(name)))
             time.sleep(chance.uniform(1, 4))
             if chance.random() < 0.5:
-                _insist(partial(self._collect_pods, name))
+                insist(partial(self._collect_pods, name))
             time.sleep(chance.uniform(0, 2))
-            _insist(lambda: self.kube.get("Node", name) or self.kube.create(staging.node(name)))
+            insist(lambda: self.kube.get("Node", name) or self.kube.create(staging.node(name)))
 
     def spoil_cloud_answers(self, chance: random.Random) -> None:
         """The next create or delete of each kind of resource fails, before or after it takes effect."""
@@ -148,7 +157,7 @@ class Faults:
         """Web is killed and the rest frozen. Meanwhile a plain pod must start, and GPU work must stop."""
         roles = self.stage.product.roles
         webs = self.stage.replicas("web")
-        with self._holding("apiserver", *(process.name for process in roles)):
+        with self.targets.holding("apiserver", "serve", *(process.name for process in roles)):
             for process in roles:
                 process.pause()
             for process in webs:
@@ -160,7 +169,7 @@ class Faults:
                     self.diary.held_up.append(str(error))
             for process in roles:
                 process.resume()
-            _insist(lambda: start_all(webs))
+            insist(lambda: start_all(webs))
 
     def _start_a_plain_pod(self) -> None:
         pod = self.kube.create(manifests.pod(f"plain-{time.monotonic_ns()}", "cy", labels={"app": "plain"}))
@@ -185,47 +194,15 @@ class Faults:
         return not self.kube.refresh(vmi)
 
     def _flap(self, name: str, bad: Json, good: Json, chance: random.Random) -> None:
-        _insist(lambda: self.kube.patch(staging.node(name), bad, "status"))
+        insist(lambda: self.kube.patch(staging.node(name), bad, "status"))
+        self.diary.troubling(name)
         # Some are shorter than the grace, and some longer.
         time.sleep(chance.uniform(1, 3 * LOST_GRACE_SECONDS))
-        _insist(lambda: self.kube.patch(staging.node(name), good, "status"))
+        insist(lambda: self.kube.patch(staging.node(name), good, "status"))
 
     def _collect_pods(self, node: str) -> None:
         for pod in self.kube.list("Pod", fields=f"spec.nodeName={node}"):
             self.kube.delete(pod, gracePeriodSeconds=0)
 
     def _freeze_mid_task(self, process: Process, role: str) -> bool:
-        """Tasks are short, so this waits for one. A new lease that then stands still is the frozen worker's."""
-        deadline = time.monotonic() + AIM_SECONDS
-        query = " UNION ".join(f"SELECT holder FROM {table} WHERE holder != ''" for table in LEASES[role])
-        with suppress(*OUTAGES), psycopg.connect(self.stage.database_url, autocommit=True) as database:
-            old = set(database.execute(query))
-            while time.monotonic() < deadline:
-                time.sleep(0.02)
-                if new := set(database.execute(query)) - old:
-                    process.pause()
-                    time.sleep(1)
-                    if new & set(database.execute(query)):
-                        return True
-                    process.resume()
-        return False
-
-    @contextmanager
-    def _holding(self, *targets: str) -> Iterator[None]:
-        """Faults overlap, but never on one target."""
-        with ExitStack() as held:
-            for target in sorted(targets):
-                held.enter_context(self._locks[target])
-            yield
-
-
-def _insist(action: Callable[[], object]) -> None:
-    """The API server or the database may be restarting."""
-
-    def went_through() -> bool:
-        with suppress(StartError, *OUTAGES):
-            action()
-            return True
-        return False
-
-    wait_for(went_through, "a fault to be undone", timeout=2 * PATIENCE_SECONDS)
+        return freeze_mid_task(self.stage.database_url, role, process.pause, process.resume)

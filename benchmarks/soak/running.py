@@ -1,32 +1,37 @@
 """One soak: faults while tenants work, then quiet, then everyone leaves, then the audit of the bill."""
 
+import json
 import logging
 import random
 import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 
 import redis
 
-from benchmarks.soak import sabotage
-from benchmarks.soak.checker import settling, usage
-from benchmarks.soak.checker.promises import Promises, Violation
-from benchmarks.soak.checker.reading import USAGE, Reader, Row, Sample
-from benchmarks.soak.customers import Customer, Hoster
+from benchmarks.soak import cast, sabotage
+from benchmarks.soak.checker import incidents, settling, sightings, spot, statements, usage, webhooks
+from benchmarks.soak.checker.promises import Promises
+from benchmarks.soak.checker.queries import BOOKS, EVENTS, Row
+from benchmarks.soak.checker.reading import Reader, Sample
+from benchmarks.soak.checker.violations import Violation
 from benchmarks.soak.diary import Diary
 from benchmarks.soak.faults import Faults, Kind
-from benchmarks.soak.stage import OUTAGES, PARENTS, Stage
+from benchmarks.soak.receiver import receiving
+from benchmarks.soak.stage import OUTAGES, Stage
 
 log = logging.getLogger(__name__)
 
 SAMPLE_SECONDS = 0.4
 FAULTS_AT_ONCE = 4
 SETTLE_SECONDS = 240
+# A sabotaged gpuplane may never settle.
+SABOTAGED_SETTLE_SECONDS = 45
 
 Complaints = Callable[[Sample, dict[tuple[str, str], int]], Iterator[Violation]]
 
@@ -35,9 +40,10 @@ Complaints = Callable[[Sample, dict[tuple[str, str], int]], Iterator[Violation]]
 class Result:
     faults: Counter[str] = field(default_factory=Counter)
     mid_task: Counter[str] = field(default_factory=Counter)
+    struck: Counter[str] = field(default_factory=Counter)
     exits: Counter[str] = field(default_factory=Counter)
     actions: Counter[str] = field(default_factory=Counter)
-    # How many different ones the checker saw.
+    # The different ones that the checker saw during the faults.
     seen: dict[str, set[object]] = field(default_factory=dict)
     samples: int = 0
     deadlocks: int = 0
@@ -47,18 +53,19 @@ class Result:
 
 
 class Soak:
-    """`until` ends it at the first violation of that promise."""
+    """`until` ends it as soon as those sabotages are caught."""
 
-    def __init__(self, stage: Stage, seed: int, until: int | None = None) -> None:
+    def __init__(self, stage: Stage, seed: int, until: Sequence[sabotage.Sabotage] = ()) -> None:
         self.stage, self.seed, self._until = stage, seed, until
+        self._patience = SABOTAGED_SETTLE_SECONDS if until else SETTLE_SECONDS
         self.diary = Diary()
         self.faults = Faults(stage, self.diary)
         self.result = Result(
             actions=self.diary.outcomes, mid_task=self.faults.mid_task, exits=self.faults.exits
         )
-        self._people: list[Customer | Hoster] = [Hoster(stage, self.diary, seed)]
-        self._people += [Customer(stage, self.diary, name, seed) for name in PARENTS]
+        self.result.struck = self.faults.struck
         self._started_at = time.time()
+        self._people = list(cast.everyone(stage, self.diary, seed))
         self._reader = Reader(stage.kube, stage.database_url, stage.cloud_file)
         self._promises = Promises(self.diary)
         self._moments: list[usage.Moment] = []
@@ -67,7 +74,7 @@ class Soak:
 
     def run(self, schedule: list[Kind], pace: float, most_seconds: float) -> Result:
         """A fault starts every `pace` seconds on average, and none after `most_seconds`."""
-        with closing(self._reader):
+        with closing(self._reader), receiving(self.stage.product.api, self.diary, self.seed):
             with self._phase("faults"):
                 self._storm(schedule, pace, most_seconds)
             with self._phase("settling"):
@@ -75,18 +82,22 @@ class Soak:
             with self._phase("leaving"):
                 for person in self._people:
                     person.leave()
-                self._await(settling.left_behind)
-            records = self._reader.query({"usage": USAGE})["usage"]
-        self.result.records = [record for record in records if record["start"] >= self._started_at]
+                self._await(self._left_behind)
+            books = self._reader.query(BOOKS)
+        self.result.records = [record for record in books["usage"] if record["start"] >= self._started_at]
         postgresql_log = self.stage.product.processes["postgresql"].last_lines(sys.maxsize)
         self.result.deadlocks = postgresql_log.count("deadlock detected")
         if not self._has_enough:
-            self._report(*usage.audit(self.result.records, self._moments))
+            self._audit(books)
+        # The database goes with the stage, and a violation is hard to trace without these.
+        for name in ("events", "usage", "earnings"):
+            lines = (json.dumps(row, default=str) + "\n" for row in books[name])
+            (self.stage.product.folder / "logs" / f"{name}.jsonl").write_text("".join(lines))
         return self.result
 
     def await_emptiness(self) -> None:
         """After a soak that ended early, so that another can use the stage."""
-        self._until = None
+        self._until = ()
         with closing(self._reader):
             self._await(settling.left_behind)
 
@@ -99,7 +110,7 @@ class Soak:
 
     @property
     def _has_enough(self) -> bool:
-        return any(violation.promise == self._until for violation in self.result.violations)
+        return bool(self._until) and all(bug.caught_in(self.result.violations) for bug in self._until)
 
     @property
     def _is_busy(self) -> bool:
@@ -114,7 +125,8 @@ class Soak:
             ]
             try:
                 while not all(task.done() for task in tasks):
-                    self._look()
+                    if sample := self._look():
+                        self._count(sample)
                     if self._has_enough or any(task.done() for task in tasks):
                         self._stopping.set()
             finally:
@@ -141,7 +153,7 @@ class Soak:
             fault.result()
 
     def _await(self, complaints: Complaints) -> None:
-        deadline, open_points = time.monotonic() + SETTLE_SECONDS, [Violation(3, "Nothing can be read.")]
+        deadline, open_points = time.monotonic() + self._patience, [Violation(3, "Nothing can be read.")]
         next_word = time.monotonic() + 10
         while open_points and time.monotonic() < deadline and not self._has_enough:
             if time.monotonic() > next_word:
@@ -150,7 +162,7 @@ class Soak:
             if sample := self._look():
                 open_points = list(complaints(sample, self._reader.deployments()))
         if not self._has_enough:
-            self._report(*(Violation(n, f"After {SETTLE_SECONDS} s: {what}") for n, what in open_points))
+            self._report(*(Violation(n, f"After {self._patience} s: {what}") for n, what in open_points))
 
     def _unsettled(self, sample: Sample, deployments: dict[tuple[str, str], int]) -> Iterator[Violation]:
         """One replica would hide that its twin never recovered, so each is asked for a sign of life."""
@@ -162,6 +174,21 @@ class Soak:
         if listening < workers:
             yield Violation(3, f"Only {listening} of {workers} workers take tasks.")
 
+    def _left_behind(self, sample: Sample, deployments: dict[tuple[str, str], int]) -> Iterator[Violation]:
+        yield from settling.left_behind(sample, deployments)
+        for part in self._reader.parts_of_vms():
+            yield Violation("VMs", f"{part} is left of a VM that was deleted.")
+        yield from webhooks.undelivered(self._reader.query({"events": EVENTS})["events"], self.diary)
+
+    def _audit(self, books: dict[str, list[Row]]) -> None:
+        earnings = [earning for earning in books["earnings"] if earning["start"] >= self._started_at]
+        self._report(
+            *usage.audit(self.result.records, self._moments, self.diary.clock_error, self.diary.stalls),
+            *spot.audit_earnings(earnings, self.result.records, self.diary.clock_error),
+            *incidents.audit_credits(books["credits"]),
+            *statements.audit(books),
+        )
+
     def _look(self) -> Sample | None:
         time.sleep(SAMPLE_SECONDS)
         self.faults.supervise()
@@ -172,33 +199,29 @@ class Soak:
             self.result.samples += 1
             self._moments.append(usage.moment_of(sample))
             self._report(*self._promises.check(sample))
-            self._count(sample)
         return sample
 
     def _count(self, sample: Sample) -> None:
-        sightings: dict[str, list[object]] = {
-            "pods run": [pod.uid for pod in sample.running if not pod.vm],
-            "VMs run": [pod.uid for pod in sample.running if pod.vm],
-            "holds placed": [(d["tenant"], d["name"]) for d in sample.devices if d["held"] and d["placed"]],
-            "devices Lost": [(d["tenant"], d["name"]) for d in sample.devices if d["phase"] == "Lost"],
-            "droplets": [key for key in sample.cloud if key[0] == "droplets"],
-        }
-        for name, found in sightings.items():
+        for name, found in sightings.of(sample, self.diary).items():
             self.result.seen.setdefault(name, set()).update(found)
 
     def _report(self, *violations: Violation) -> None:
         for violation in violations:
             if violation not in self.result.violations:
-                log.error("Promise %d is broken: %s", *violation)
+                log.error("Promise %s is broken: %s", *violation)
                 self.result.violations.append(violation)
 
 
-def sabotaged(stage: Stage, name: str, seed: int, pace: float) -> tuple[Soak, Violation | None]:
-    """Soaks gpuplane with that bug, and returns the first violation of the promise that it breaks."""
-    bug = sabotage.SABOTAGES[name]
-    with sabotage.running_with(name, stage.replicas(bug.role)):
-        soak = Soak(stage, seed, until=bug.promise)
-        result = soak.run(soak.faults.repeated(bug.fault, bug.faults), pace, SETTLE_SECONDS)
-    return soak, next(
-        (violation for violation in result.violations if violation.promise == bug.promise), None
-    )
+def sabotaged(
+    stage: Stage, names: Sequence[str], seed: int, pace: float
+) -> tuple[Soak, dict[str, Violation | None]]:
+    """Soaks gpuplane with those bugs, and returns the violation by which each was caught."""
+    bugs = {name: sabotage.SABOTAGES[name] for name in names}
+    with sabotage.running_with(names, stage):
+        # An earlier sabotage may have made a node seem to have more GPUs, which would now be missing.
+        for node in stage.product.api.list("nodes"):
+            stage.product.api.post(f"nodes/{node['id']}/restore")
+        soak = Soak(stage, seed, until=list(bugs.values()))
+        longest = max(bugs.values(), key=lambda bug: bug.faults)
+        result = soak.run(soak.faults.repeated(longest.fault, longest.faults), pace, SETTLE_SECONDS)
+    return soak, {name: bug.caught_in(result.violations) for name, bug in bugs.items()}

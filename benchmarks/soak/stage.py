@@ -8,12 +8,14 @@ from pathlib import Path
 import httpx
 import psycopg
 
+from benchmarks.soak import clocks, market
 from controlplane.processes.process import Process
 from controlplane.processes.roles import ROLES
 from controlplane.sandbox import manifests
 from controlplane.sandbox.api import Api, ApiError
 from controlplane.sandbox.cloud import cloud_stand_in
 from controlplane.sandbox.cluster import ControlPlane
+from controlplane.sandbox.guard_probe import is_guarded
 from controlplane.sandbox.installation import CLUSTER_NAME, Installation
 from controlplane.sandbox.kube import UNREACHABLE, Json, Kube, KubeError
 from controlplane.sandbox.waiting import wait_for
@@ -28,19 +30,22 @@ SETTINGS = {
     "GPUPLANE_ATTACHMENT_GRACE_SECONDS": "10",
     "GPUPLANE_CLOUD_SETTLE_SECONDS": "20",
     "GPUPLANE_FULL_PASS_SECONDS": "10",
+    **market.SETTINGS,
 }
 
 POD_CLASS, VM_CLASS = "h100", "l40s"
-RESOURCES = {POD_CLASS: "nvidia.com/gpu", VM_CLASS: "nvidia.com/l40s"}
+RESOURCES = {POD_CLASS: "nvidia.com/gpu", VM_CLASS: "nvidia.com/l40s", market.BOOKABLE: "nvidia.com/h200"}
 GPUS_PER_NODE = 4
 CREDENTIAL = "stand-in"
-NODES = {"pods-1": POD_CLASS, "pods-2": POD_CLASS, "vms-1": VM_CLASS, "vms-2": VM_CLASS}
+NODES = {"pods-1": POD_CLASS, "pods-2": POD_CLASS, "vms-1": VM_CLASS, "vms-2": VM_CLASS, "vms-3": VM_CLASS}
+NODES |= dict.fromkeys(("booked-1", "booked-2", "booked-3"), market.BOOKABLE)
 # Together the quotas allow more than the fleet has, so tenants run into both limits.
 PARENTS = {"ada": "group", "bo": "group", "cy": None}
 QUOTAS = {"group": 15, "ada": 9, "bo": 9, "cy": 9}
 
 # What a call may raise while a fault is under way.
-OUTAGES = (ApiError, KubeError, httpx.TransportError, psycopg.OperationalError, *UNREACHABLE)
+DATABASE_OUTAGES = (psycopg.OperationalError, psycopg.InternalError)
+OUTAGES = (ApiError, KubeError, httpx.TransportError, *DATABASE_OUTAGES, *UNREACHABLE)
 
 
 @dataclass
@@ -76,8 +81,9 @@ def staged(folder: Path) -> Iterator[Stage]:
         running.callback(stand_in.stop)
         stand_in.start()
         # A process that is killed leaves its temporary files.
-        env = SETTINGS | {"TMPDIR": str(folder)}
-        product = Installation(folder, cluster, postgresql=True, env=env, replicas=dict.fromkeys(ROLES, 2))
+        env = SETTINGS | {"TMPDIR": str(folder)} | clocks.environment(folder)
+        replicas = dict.fromkeys(ROLES, 2)
+        product = Installation(folder, cluster, postgresql=True, relayed=True, env=env, replicas=replicas)
         for process in product.roles:
             if "default" in process.command:
                 process.command = [*process.command, "--concurrency=2"]
@@ -85,6 +91,7 @@ def staged(folder: Path) -> Iterator[Stage]:
         for process in product.roles:
             running.callback(process.kill)
         clients = _open_for_business(cluster.kube, product)
+        clients |= market.widen(cluster.kube, product, RESOURCES)
         product.api.post("cloud-credentials", name=CREDENTIAL, **credential)
         headers = {"Authorization": f"Bearer {credential['token']}"}
         cloud = httpx.Client(base_url=credential["endpoint"], headers=headers, timeout=60, trust_env=False)
@@ -112,13 +119,6 @@ def _open_for_business(kube: Kube, product: Installation) -> dict[str, list[Api]
         clients[name] = [Api(url, token) for url in product.urls]
     for name, limit in QUOTAS.items():
         hoster.post("quotas", tenant=name, gpu_class=None, limit=limit)
-    wait_for(lambda: all(_is_guarded(kube, name) for name in PARENTS), "the webhook to know the classes")
+    probes = [manifests.pod("probe", name, {RESOURCES[VM_CLASS]: 1}) for name in PARENTS]
+    wait_for(lambda: all(is_guarded(kube, probe) for probe in probes), "the webhook to know the classes")
     return clients
-
-
-def _is_guarded(kube: Kube, namespace: str) -> bool:
-    try:
-        kube.create(manifests.pod("probe", namespace, {RESOURCES[VM_CLASS]: 1}, nodeName="x"), dryRun="All")
-    except KubeError as error:
-        return "nodeName" in str(error)
-    return False

@@ -2,48 +2,26 @@
 
 import json
 import time
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import psycopg
 from psycopg.rows import dict_row
 
+from benchmarks.soak.checker.queries import QUERIES, Row
+from benchmarks.soak.terms import CARDS, DRA_DRIVER
 from controlplane.sandbox.kube import Json, Kube
 
-Row = dict[str, Any]
-
 GPU_PREFIX = "nvidia.com/"
-QUERIES = {
-    "devices": """
-        SELECT d.name, t.name AS tenant, c.resource_name AS resource, d.count, d.type = 'held' AS held, d.phase,
-               d.phase IN ('Bound', 'Attached') AS placed, d.node, d.reason, d.message,
-               d.released_at IS NOT NULL AS released, a.pod_uid
-        FROM gpus_gpudevice d JOIN tenants_tenant t ON t.id = d.tenant_id
-        JOIN gpus_gpuclass c ON c.id = d.gpu_class_id LEFT JOIN gpus_attachment a ON a.id = d.attachment_id""",
-    "attachments": "SELECT kind, namespace, name, uid FROM gpus_attachment",
-    "claims": "SELECT owner FROM gpus_claim",
-    "workloads": "SELECT namespace, name, phase, reason, message FROM gpus_workload",
-    "quotas": """
-        SELECT t.name, q.limit, array(SELECT name FROM tenants_tenant WHERE t.id IN (id, parent_id)) AS members
-        FROM gpus_quota q JOIN tenants_tenant t ON t.id = q.tenant_id""",
-    "passes": "SELECT error, extract(epoch FROM now() - succeeded_at)::float AS age FROM clusters_passstate",
-    "worker_pools": """
-        SELECT n.name AS namespace, p.name, p.replicas
-        FROM workers_workerpool p JOIN clusters_namespace n ON n.id = p.namespace_id""",
-    "machine_pools": "SELECT name, replicas FROM workers_machinepool",
-    "machines": "SELECT name, node, phase, message FROM workers_machine",
-}
-USAGE = """
-    SELECT tenant_name AS tenant, device_id, device, workload, count, estimated,
-           extract(epoch FROM started_at)::float AS start, extract(epoch FROM ended_at)::float AS end
-    FROM gpus_usagerecord ORDER BY started_at, ended_at"""
+VM_LABEL = "gpuplane.io/vm"
 
 
 @dataclass(frozen=True)
 class Pod:
-    """A GPU pod that has not ended. A terminating one still has its GPUs."""
+    """A GPU pod that has not ended. A terminating one still has its GPUs. Pods that share a claim are one."""
 
     uid: str
     namespace: str
@@ -53,12 +31,28 @@ class Pod:
     node: str = ""
     hold: str = ""
     vm: str = ""
-    # The Deployment or pool that it belongs to.
-    group: str = ""
+    # The Deployment, pool or group that it belongs to.
+    app: str = ""
     created_at: float = 0
+    # How many start together with it, itself included, if it is in a group.
+    group_size: int = 0
+    spot: bool = False
+    gated: bool = False
+    # The node that its gate was opened for.
+    pin: str = ""
+    # The grace that it was deleted with. None while it isn't terminating.
+    grace: int | None = None
+    # The DRA devices that it has, by pool and name.
+    cards: tuple[tuple[str, str], ...] = ()
+    version: int = 0
+
+    @property
+    def is_ending(self) -> bool:
+        return self.grace is not None
 
     def __str__(self) -> str:
-        return f"{'VirtualMachineInstance' if self.vm else 'Pod'}/{self.namespace}/{self.vm or self.name}"
+        name = self.vm or self.name.partition(".")[0]
+        return f"{'VirtualMachineInstance' if self.vm else 'Pod'}/{self.namespace}/{name}"
 
 
 @dataclass(frozen=True)
@@ -69,6 +63,8 @@ class Node:
     gpus: int
     healthy: bool = True
     in_cloud: bool = False
+    # Then it isn't healthy either, though it may have no fault.
+    cordoned: bool = False
 
 
 @dataclass
@@ -96,13 +92,46 @@ class Sample:
     # The names of the droplets, volumes and keys that both looks show, by kind and id.
     cloud: dict[tuple[str, str], str] = field(default_factory=dict)
 
-    @property
+    @cached_property
+    def throughout(self) -> list[Pod]:
+        """The pods that both looks show, as the later one does."""
+        return [pod for pod in self.after.pods.values() if pod.uid in self.before.pods]
+
+    @cached_property
     def running(self) -> list[Pod]:
-        return [pod for pod in self.before.pods.values() if pod.node and pod.uid in self.after.pods]
+        return [pod for pod in self.throughout if self.before.pods[pod.uid].node and pod.node]
 
     @property
     def devices(self) -> list[Row]:
         return self.ledger["devices"]
+
+    @property
+    def now(self) -> float:
+        return self.ledger["clock"][0]["now"]
+
+    @property
+    def passed_at(self) -> float:
+        """When the last pass succeeded, by gpuplane's own clock."""
+        return max((state["succeeded_at"] or 0 for state in self.ledger["passes"]), default=0)
+
+    @cached_property
+    def device_of(self) -> dict[str, Row]:
+        """By the UID of its pod."""
+        return {device["pod_uid"]: device for device in self.devices if device["pod_uid"]}
+
+    def hold_of(self, pod: Pod) -> str:
+        """The one that it names, or that it was put on or inside."""
+        if pod.hold or not (device := self.device_of.get(pod.uid)):
+            return pod.hold
+        return device["name"] if device["held"] else device["within"] or ""
+
+    def placed_on(self, node: str) -> list[Row]:
+        """The devices that take GPUs there. Spot work gives way, and what is within a hold takes the hold's."""
+        here = (device for device in self.devices if device["placed"] and device["node"] == node)
+        return [device for device in here if not (device["spot"] or device["within"])]
+
+    def is_over(self, device: Row) -> bool:
+        return device["firm_end"] is not None and device["firm_end"] <= max(self.now, self.passed_at)
 
 
 class Reader:
@@ -128,29 +157,44 @@ class Reader:
     def deployments(self) -> dict[tuple[str, str], int]:
         return {_key(each): each["spec"]["replicas"] for each in self._kube.list("Deployment")}
 
+    def parts_of_vms(self) -> list[str]:
+        kinds = ("VirtualMachine", "DataVolume", "Service", "Secret")
+        found = (each for kind in kinds for each in self._kube.list(kind, labels=VM_LABEL))
+        return ["{} {}/{}".format(each["kind"], *_key(each)) for each in found]
+
     def close(self) -> None:
         if self._database:
             self._database.close()
 
     def _cluster(self) -> Cluster:
         at = time.time()
-        pods = filter(None, map(_pod, self._kube.list("Pod")))
-        vms = [vm for vm in self._kube.list("VirtualMachine") if "deletionTimestamp" not in vm["metadata"]]
+        # A claim is allocated before its pod is bound, and until after that has ended.
+        listed, cards = self._kube.list("Pod"), _cards_by_pod(self._kube.list("ResourceClaim"))
+        pods = [replace(pod, cards=cards.get(pod.uid, ())) for pod in map(_pod, listed) if pod]
+        slices = Counter[str]()
+        for each in self._kube.list("ResourceSlice"):
+            slices[each["spec"]["nodeName"]] += len(each["spec"]["devices"])
         return Cluster(
             at,
-            {pod.uid: pod for pod in pods},
-            {node["metadata"]["name"]: self._node(node) for node in self._kube.list("Node")},
-            {_key(vm): _declared(vm["spec"]["template"]) for vm in vms},
+            {pod.uid: pod for pod in _as_users(pods)},
+            {node["metadata"]["name"]: self._node(node, slices) for node in self._kube.list("Node")},
+            {
+                _key(vm): _declared(vm["spec"]["template"])
+                for vm in self._kube.list("VirtualMachine", labels=f"!{VM_LABEL}")
+                if "deletionTimestamp" not in vm["metadata"]
+            },
         )
 
-    def _node(self, node: Json) -> Node:
+    def _node(self, node: Json, slices: Counter[str]) -> Node:
         name, status = node["metadata"]["name"], node["status"]
-        resource, advertised = _gpus_in(status["allocatable"])
+        resource, advertised = (DRA_DRIVER, slices[name]) if slices[name] else _gpus_in(status["allocatable"])
         if advertised > self._hardware.setdefault(name, ("", 0))[1]:
             self._hardware[name] = resource, advertised
-        is_ready = any((each["type"], each["status"]) == ("Ready", "True") for each in status["conditions"])
-        healthy = is_ready and advertised > 0 and not node["spec"].get("unschedulable")
-        return Node(node["metadata"]["uid"], *self._hardware[name], healthy, "providerID" in node["spec"])
+        resource, gpus = self._hardware[name]
+        conditions = {each["type"] for each in status["conditions"] if each["status"] == "True"}
+        is_sound = "Ready" in conditions and "GpuXidError" not in conditions and 0 < advertised == gpus
+        in_cloud, cordoned = "providerID" in node["spec"], bool(node["spec"].get("unschedulable"))
+        return Node(node["metadata"]["uid"], resource, gpus, is_sound and not cordoned, in_cloud, cordoned)
 
     def _cloud(self) -> dict[tuple[str, str], str]:
         """From the stand-in's own state, which no injected fault or rate limit distorts."""
@@ -172,8 +216,10 @@ def _gpus_in(amounts: Json) -> tuple[str, int]:
 
 
 def _pod(pod: Json) -> Pod | None:
-    meta, labels = pod["metadata"], pod["metadata"].get("labels", {})
-    resource, gpus = _gpus_in(pod["spec"]["containers"][0]["resources"].get("limits", {}))
+    meta, spec = pod["metadata"], pod["spec"]
+    labels, annotations = meta.get("labels", {}), meta.get("annotations", {})
+    limits = spec["containers"][0]["resources"].get("limits", {})
+    resource, gpus = (DRA_DRIVER, int(labels[CARDS])) if CARDS in labels else _gpus_in(limits)
     if not gpus or pod["status"]["phase"] in ("Succeeded", "Failed"):
         return None
     owners = {owner["kind"]: owner["name"] for owner in meta.get("ownerReferences", [])}
@@ -182,12 +228,42 @@ def _pod(pod: Json) -> Pod | None:
         *_key(pod),
         resource,
         gpus,
-        node=pod["spec"].get("nodeName", ""),
-        hold=meta.get("annotations", {}).get("gpuplane.io/devices", ""),
+        node=spec.get("nodeName", ""),
+        hold=annotations.get("gpuplane.io/devices", ""),
         vm=owners.get("VirtualMachineInstance", ""),
-        group=labels.get("gpuplane.io/worker-pool") or labels.get("app", ""),
+        app=labels.get("gpuplane.io/worker-pool") or labels.get("app", ""),
         created_at=datetime.fromisoformat(meta["creationTimestamp"]).timestamp(),
+        group_size=int(annotations.get("gpuplane.io/group-size", 0)),
+        spot=annotations.get("gpuplane.io/spot") == "true",
+        gated=bool(spec.get("schedulingGates")),
+        pin=_pin(spec),
+        grace=meta.get("deletionGracePeriodSeconds"),
+        version=int(meta["resourceVersion"]),
     )
+
+
+def _pin(spec: Json) -> str:
+    required = (
+        spec.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
+    )
+    fields = required["nodeSelectorTerms"][0].get("matchFields") if required else None
+    return fields[-1]["values"][0] if fields else ""
+
+
+def _as_users(pods: list[Pod]) -> list[Pod]:
+    """Of the pods that share a claim, the one that is furthest along stands for all, under a UID for all."""
+    sharers = sorted((pod for pod in pods if "." in pod.name), key=lambda pod: (pod.node, not pod.is_ending))
+    users = {(uid := f"{pod.namespace}/{pod.app}"): replace(pod, uid=uid) for pod in sharers}
+    return [*(pod for pod in pods if "." not in pod.name), *users.values()]
+
+
+def _cards_by_pod(claims: list[Json]) -> dict[str, tuple[tuple[str, str], ...]]:
+    cards: dict[str, tuple[tuple[str, str], ...]] = defaultdict(tuple)
+    for status in (claim.get("status", {}) for claim in claims):
+        results = status.get("allocation", {}).get("devices", {}).get("results", [])
+        for user in status.get("reservedFor", []):
+            cards[user["uid"]] += tuple((each["pool"], each["device"]) for each in results)
+    return cards
 
 
 def _declared(template: Json) -> int:

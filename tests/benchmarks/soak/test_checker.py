@@ -8,20 +8,11 @@ from pathlib import Path
 import pytest
 
 from benchmarks.soak.checker import settling, usage
-from benchmarks.soak.checker.promises import Promises
-from benchmarks.soak.checker.reading import QUERIES, Cluster, Node, Pod, Sample
 from benchmarks.soak.diary import Diary
+from tests.benchmarks.soak.states import HOLD, NODE, POD, USED, broken, device, record, sample
 
-GPU = "nvidia.com/gpu"
-NODE = Node("node-uid", GPU, 4)
-POD = Pod("pod-uid", "bo", "train", GPU, 2, node="n1", created_at=1000)
-GATED = replace(POD, uid="gated-uid", name="gated", node="")
-
-
-def device(**fields):
-    usual = {"name": "hold-1", "tenant": "ada", "resource": GPU, "count": 2, "held": True, "phase": "Bound"}
-    row = usual | {"node": "n1", "reason": "", "message": "", "released": False, "pod_uid": None} | fields
-    return row | {"placed": row["phase"] in ("Bound", "Attached")}
+GATED = replace(POD, uid="gated-uid", name="gated", node="", gated=True)
+LOST = device(phase="Lost", reason="NodeNotReady", message="Its node is down.")
 
 
 def workload(reason):
@@ -29,39 +20,11 @@ def workload(reason):
     return {"namespace": "bo", "name": "gated", "phase": "Waiting", "reason": reason, "message": words}
 
 
-HOLD = device()
-USED = device(name="train-1", tenant="bo", held=False, phase="Attached", pod_uid=POD.uid)
-LOST = device(phase="Lost", reason="NodeNotReady", message="Its node is down.")
-
-
-def sample(devices=(HOLD, USED), pods=(POD,), node=NODE, at=1000, cloud=None, vms=None, quota=4, **rows):
-    cluster = Cluster(at, {pod.uid: pod for pod in pods}, {"n1": node}, vms or {})
-    quotas = [{"name": "group", "limit": quota, "members": ["ada", "bo"]}]
-    ledger = {table: [] for table in QUERIES} | {"devices": list(devices), "quotas": quotas} | rows
-    return Sample(cluster, ledger, cluster, cloud or {})
-
-
-def broken(*samples, diary=None):
-    promises = Promises(diary or Diary())
-    return {violation.promise for each in samples for violation in promises.check(each)}
-
-
-def record(start=1000, end=1020, **fields):
-    usual = {
-        "tenant": "ada",
-        "device_id": 1,
-        "device": "hold-1",
-        "workload": "",
-        "count": 2,
-        "estimated": False,
-    }
-    return usual | {"start": start, "end": end} | fields
-
-
-def audited(*records):
+def audited(*records, stalls=()):
     """The hold is placed for twenty seconds, and gone for ten."""
     samples = [sample([HOLD] if at < 1020 else [], [], at=at) for at in range(1000, 1030)]
-    return [violation.what for violation in usage.audit(list(records), list(map(usage.moment_of, samples)))]
+    found = usage.audit(list(records), list(map(usage.moment_of, samples)), stalls=stalls)
+    return [violation.what for violation in found]
 
 
 def test_a_sound_state_breaks_nothing():
@@ -76,13 +39,13 @@ BREACHES = {
     "more devices than GPUs": (2, [sample([USED, USED | {"count": 3, "pod_uid": None}], [])]),
     "two pods on one hold": (2, [sample(pods=[replace(POD, uid=uid, hold="hold-2") for uid in "ab"])]),
     "children past their parent's quota": (2, [sample(quota=3)]),
-    "a stopped VM past the quota": (2, [sample(vms={("bo", "vm"): 1})]),
+    "a stopped VM past the quota": (2, [sample(declared={("bo", "vm"): 1})]),
     "a pod with no device": (3, [sample([HOLD])]),
     "a wait with no message": (4, [sample([device(phase="Pending", reason="NoCapacity"), USED])]),
     "a droplet with no machine": (6, [sample(cloud={("droplets", "1"): "burst-x"})]),
     "a device taken from a running pod": (7, [sample(), sample([HOLD])]),
     "a device lost on a healthy node": (7, [sample(), sample([LOST, USED])]),
-    "a pod that nobody stopped": (8, [sample(), sample([HOLD], [])]),
+    "a pod that nobody stopped": (8, [sample(), sample([HOLD], []), sample([HOLD], [])]),
 }
 
 
@@ -104,8 +67,8 @@ def test_what_tenants_were_told_is_held_against_the_product(promise, diary):
 
 
 def test_a_failed_node_and_a_tenant_may_end_things():
-    assert broken(sample(), sample([LOST], [], node=replace(NODE, healthy=False))) == set()
-    assert broken(sample(), sample([HOLD], []), diary=Diary(stops={("bo", "train"): 1000})) == set()
+    assert broken(sample(), *[sample([LOST], [], node=replace(NODE, healthy=False))] * 2) == set()
+    assert broken(sample(), *[sample([HOLD], [])] * 2, diary=Diary(stops={("bo", "train"): 1000})) == set()
 
 
 @pytest.mark.parametrize(
@@ -124,8 +87,40 @@ def test_a_wrong_bill_is_noticed(records, words):
     assert words in audited(*records)[0]
 
 
+@pytest.mark.parametrize(
+    ("watched_at", "clock_error", "is_owed"),
+    [(1001, 0, True), (1019, 0, True), (1020, 0, False), (1004, 5, False), (1005, 5, True)],
+)
+def test_a_pod_may_go_unbilled_only_if_gpuplane_saw_none_of_its_time(watched_at, clock_error, is_owed):
+    def at(second):
+        pods = [replace(POD, version=7)] if second < 1020 else []
+        return sample([], pods, at=second, pod_feeds=[{"version": 7 if second >= watched_at else 6}])
+
+    moments = [usage.moment_of(at(second)) for second in range(1000, 1030)]
+    found = usage.audit([], moments, lambda _: clock_error)
+
+    assert any("bo is billed 0 GPUs" in violation.what for violation in found) == is_owed
+
+
+def test_a_run_that_no_sample_showed_may_have_another_size():
+    assert audited(record(), record(start=1025.1, end=1025.9, count=3)) == []
+
+
 def test_a_record_may_end_early_only_if_it_says_that_it_is_an_estimate():
     assert audited(record(end=1010, estimated=True)) == []
+
+
+@pytest.mark.parametrize(
+    ("estimated", "stall", "is_excused"),
+    [
+        (True, (1018, 1028), True),
+        (False, (1018, 1028), False),
+        (True, (1010, 1020), False),
+        (True, (1026, 1028), False),
+    ],
+)
+def test_an_estimate_may_end_late_only_by_a_stall_that_held_its_sighting_back(estimated, stall, is_excused):
+    assert (audited(record(end=1028, estimated=estimated), stalls=[stall]) == []) == is_excused
 
 
 @pytest.mark.parametrize(
@@ -138,6 +133,7 @@ def test_a_record_may_end_early_only_if_it_says_that_it_is_an_estimate():
         (sample([HOLD | {"released": True}, USED]), "released and idle"),
         (sample(worker_pools=[{"namespace": "bo", "name": "pool", "replicas": 1}]), "Deployment of None"),
         (sample(machine_pools=[{"replicas": 1}]), "wants 1"),
+        (sample(incidents=[{"node": "n1"}]), "incident is still open"),
         (sample(passes=[{"error": "No answer.", "age": 1}]), "Passes don't succeed"),
     ],
 )
@@ -176,7 +172,7 @@ def test_a_volume_that_outlives_its_pool_is_noticed():
 
 
 def test_the_checker_loads_none_of_the_product():
-    script = "import sys; from benchmarks.soak.checker import settling, usage; print(*sys.modules)"
+    script = "import sys; from benchmarks.soak.checker import promises, settling, sightings, usage; print(*sys.modules)"
     root = Path(usage.__file__).parents[3]
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True, timeout=120).split()
 

@@ -3,6 +3,8 @@ import pytest
 from benchmarks.soak.running import Soak, sabotaged
 from benchmarks.soak.stage import staged
 
+pytestmark = pytest.mark.alone
+
 
 @pytest.fixture(scope="module")
 def stage(sandbox_folder):
@@ -22,6 +24,6 @@ def test_every_promise_is_kept_through_one_fault_of_each_kind_and_everything_con
 
 
 def test_the_checker_catches_a_product_that_overbills(stage):
-    _, caught = sabotaged(stage, "overbill", seed=1, pace=1)
+    _, catches = sabotaged(stage, ["overbill"], seed=1, pace=1)
 
-    assert "is billed" in caught.what
+    assert "is billed" in catches["overbill"].what

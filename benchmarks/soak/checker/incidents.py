@@ -1,0 +1,25 @@
+"""Incidents, and their credits."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+
+from benchmarks.soak.checker.history import History
+from benchmarks.soak.checker.queries import Row
+from benchmarks.soak.checker.violations import Violation
+
+HALF_A_CENT = Decimal("0.005001")
+
+
+def are_opened(history: History) -> Iterator[Violation]:
+    """A cloud machine is also unwell while it joins, which is no fault."""
+    known = {incident["node"] for incident in history.sample.ledger["incidents"]}
+    for name, node in history.sample.after.nodes.items():
+        if not (node.healthy or node.in_cloud or node.cordoned or name in known):
+            yield Violation("Incidents", f"{name} has long had a fault, and has no incident.")
+
+
+def audit_credits(credits: list[Row]) -> Iterator[Violation]:
+    for row in credits:
+        if abs(row["credited"] - row["charged"]) > HALF_A_CENT:
+            said = f"{row['tenant']} is credited {row['credited']:.2f} for the incident {row['id']} of {row['node']}"
+            yield Violation("Incidents", f"{said}, and its work there cost {row['charged']:.4f}.")

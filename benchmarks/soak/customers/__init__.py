@@ -1,0 +1,1 @@
+"""What tenants do. Each looks before it acts, as people do."""

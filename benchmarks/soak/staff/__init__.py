@@ -1,0 +1,1 @@
+"""What the hoster does, and what its hardware does to it."""
