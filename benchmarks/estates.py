@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import figures, sites
-from benchmarks.fleets import Shape
+from benchmarks.fleets import SERVER, Shape
 from controlplane.processes.process import python_module
 from controlplane.sandbox import manifests
 from controlplane.sandbox.installation import Installation
 from controlplane.sandbox.kube import Json
 from controlplane.sandbox.waiting import wait_for
 
-SERVER = Shape(8, 128_000, 1024 * 1024)
 HOLD_GPUS = 2
 # As the API server lists it, a pod then has the 12 KB of a KubeVirt launcher pod.
 PADDING_BYTES = 7700
@@ -42,6 +41,10 @@ class Estate:
         return 4 * self.tenants
 
     @property
+    def bookings(self) -> int:
+        return 10 * self.tenants
+
+    @property
     def usage_records(self) -> int:
         return 1000 * self.tenants
 
@@ -56,7 +59,7 @@ def built(estate: Estate, database: str) -> Iterator[tuple[sites.Site, Installat
     with sites.control_plane() as cluster:
         kube = cluster.kube
         sites.create_all(kube, (manifests.namespace(estate.tenant(n)) for n in range(estate.tenants)))
-        sites.create_all(kube, (SERVER.node(_node_name(n)) for n in range(estate.nodes)))
+        sites.create_all(kube, (SERVER.node(node_name(n)) for n in range(estate.nodes)))
         sites.create_all(kube, (_pod(estate, n) for n in range(estate.pods)))
         figures.progress("installing gpuplane")
         with sites.installation(cluster, database) as product:
@@ -80,7 +83,7 @@ def inside(product: Installation, step: str, *arguments: int) -> Any:
     return json.loads(subprocess.check_output(command, env=env, timeout=sites.PATIENCE_SECONDS))
 
 
-def _node_name(number: int) -> str:
+def node_name(number: int) -> str:
     return f"node-{number:04}"
 
 
@@ -92,7 +95,7 @@ def _pod(estate: Estate, number: int) -> Json:
     pod["metadata"]["labels"] = {"app": "training", "job": f"job-{number // 4}", "worker": str(number % 4)}
     pod["metadata"]["annotations"] = {"example.com/notes": "x" * PADDING_BYTES}
     pod["spec"] |= {
-        "nodeName": _node_name(number // 4),
+        "nodeName": node_name(number // 4),
         "volumes": [{"name": folder, "emptyDir": {}} for folder in folders],
     }
     pod["spec"]["containers"][0] |= {

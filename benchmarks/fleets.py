@@ -1,17 +1,21 @@
 """The nodes to fill and the tasks to fill them with: a public trace, or a generated fleet."""
 
-import csv
 import random
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
 
+from msgspec import Meta, Struct
+
+from benchmarks.trace_files import Amount, Name, csv_rows, unreadable
 from controlplane.sandbox import manifests
 from controlplane.sandbox.kube import Json
 
 RESOURCE = "nvidia.com/gpu"
 NODE_FILE = "openb_node_list_gpu_node.csv"
 TASK_FILE = "openb_pod_list_multigpu50.csv"
+WHOLE_NODE = 8
 
 
 class Shape(NamedTuple):
@@ -22,14 +26,20 @@ class Shape(NamedTuple):
     memory_mib: int
 
     def node(self, name: str) -> Json:
-        cpu, memory = f"{self.cpu_milli}m", f"{self.memory_mib}Mi"
-        return manifests.node(name, {RESOURCE: self.gpus}, cpu=cpu, memory=memory, vms=False)
+        return manifests.node(name, {RESOURCE: self.gpus}, vms=False, **self._beside_gpus)
 
     def pod(self, name: str, namespace: str) -> Json:
-        cpu, memory = f"{self.cpu_milli}m", f"{self.memory_mib}Mi"
-        return manifests.pod(name, namespace, {RESOURCE: self.gpus}, cpu=cpu, memory=memory)
+        return manifests.pod(name, namespace, {RESOURCE: self.gpus}, **self._beside_gpus)
+
+    def job(self, name: str, namespace: str, pods: int) -> Json:
+        return manifests.job(name, namespace, {RESOURCE: self.gpus}, pods=pods, **self._beside_gpus)
+
+    @property
+    def _beside_gpus(self) -> dict[str, Any]:
+        return {"cpu": f"{self.cpu_milli}m", "memory": f"{self.memory_mib}Mi"}
 
 
+SERVER = Shape(WHOLE_NODE, 128_000, 1024 * 1024)
 SMALL_TASK = Shape(1, 4000, 16384)
 
 
@@ -51,17 +61,33 @@ class Fleet:
         return drawn
 
 
+class _NodeRow(Struct):
+    sn: Name
+    gpu: Amount
+    cpu_milli: Amount
+    memory_mib: Amount
+
+
+class _TaskRow(Struct):
+    name: Name
+    num_gpu: Annotated[int, Meta(ge=0, le=WHOLE_NODE)]
+    cpu_milli: Amount
+    memory_mib: Amount
+
+
 def from_trace(folder: Path) -> Fleet:
     """Alibaba's cluster-trace-gpu-v2023. A share of a GPU counts as a whole one."""
-
-    def shapes(file: str, name: str, gpus: str) -> dict[str, Shape]:
-        rows = csv.DictReader((folder / file).read_text().splitlines())
-        return {
-            row[name]: Shape(int(row[gpus]), int(row["cpu_milli"]), int(row["memory_mib"])) for row in rows
-        }
-
-    tasks = shapes(TASK_FILE, "name", "num_gpu").values()
-    return Fleet(shapes(NODE_FILE, "sn", "gpu"), [task for task in tasks if task.gpus])
+    nodes, tasks = csv_rows(folder / NODE_FILE, _NodeRow), csv_rows(folder / TASK_FILE, _TaskRow)
+    ((name, times),) = Counter(row.sn for row in nodes).most_common(1)
+    if times > 1:
+        raise unreadable(folder / NODE_FILE, f"{times} nodes are called {name}.")
+    fleet = Fleet(
+        {row.sn: Shape(row.gpu, row.cpu_milli, row.memory_mib) for row in nodes},
+        [Shape(row.num_gpu, row.cpu_milli, row.memory_mib) for row in tasks if row.num_gpu],
+    )
+    if not (fleet.gpus and fleet.tasks):
+        raise unreadable(folder, "it needs nodes with GPUs, and tasks that ask for some.")
+    return fleet
 
 
 def generated(node_count: int) -> Fleet:

@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from benchmarks import figures
 from controlplane.processes.process import Process
 
 
@@ -21,6 +22,16 @@ def cpu_seconds(processes: Mapping[str, Process]) -> dict[str, float]:
     }
 
 
+@contextmanager
+def profiled(what: str, processes: Mapping[str, Process]) -> Iterator[None]:
+    """Tells how much CPU each process took meanwhile."""
+    before = cpu_seconds(processes)
+    yield
+    cpu = {name: used - before[name] for name, used in cpu_seconds(processes).items()}
+    spent = ", ".join(f"{name} {used:.1f}" for name, used in cpu.items() if used >= 0.1)
+    figures.progress(f"{what}, CPU seconds: {spent}")
+
+
 def peak_mib(process: Process) -> float:
     assert process.pid
     return peak_mib_of(process.pid)
@@ -32,9 +43,16 @@ def peak_mib_of(pid: int) -> float:
     return max(map(int, peaks)) / 1024
 
 
-def _family_files(pid: int, name: str) -> Iterator[str]:
+def family(pid: int) -> Iterator[int]:
+    """The process and all its descendants, each before its children."""
+    yield pid
     with suppress(FileNotFoundError, ProcessLookupError):
-        yield Path(f"/proc/{pid}/{name}").read_text()
         for children in Path(f"/proc/{pid}/task").glob("*/children"):
             for child in children.read_text().split():
-                yield from _family_files(int(child), name)
+                yield from family(int(child))
+
+
+def _family_files(pid: int, name: str) -> Iterator[str]:
+    for member in family(pid):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            yield Path(f"/proc/{member}/{name}").read_text()

@@ -1,8 +1,6 @@
-"""Filling an installation's database, and timing passes over it. Run through `benchmarks.estates.inside`."""
+"""Filling an installation's database. Run through `benchmarks.estates.inside`."""
 
-import re
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
@@ -13,17 +11,19 @@ from django.test import Client
 from django.utils import timezone
 
 from benchmarks.estates import HOLD_GPUS, Estate
-from clusters.models import Cluster, Namespace, PassState
+from benchmarks.fleets import WHOLE_NODE
+from clusters.models import Cluster, Namespace
 from controlplane import rollups
 from controlplane.models import Rollup
 from gpus.allocation import ledger
-from gpus.models import GPUClass, GPUDevice, Quota, UsageRecord
-from gpus.passes import running
+from gpus.domain.phases import ReservationPhase
+from gpus.models import GPUClass, GPUDevice, Node, Quota, Reservation, UsageRecord
+from gpus.planner.placing.bookings import PROMISE
 from tenants.models import Tenant
 
 HOUR = timedelta(hours=1)
-HISTORY = timedelta(days=365)
-DEVICE_WRITE = re.compile(rf'(INSERT INTO|UPDATE|DELETE FROM) "{GPUDevice._meta.db_table}"')
+DAY = timedelta(days=1)
+HISTORY = 365 * DAY
 
 
 def populate(tenant_count: int) -> None:
@@ -56,25 +56,25 @@ def prepare_pages() -> dict[str, str]:
     return {name: cookie.value for name, cookie in client.cookies.items()}
 
 
-def time_full_passes(count: int) -> dict[str, Any]:
-    """Whole passes, from taking the lease to giving it back. No placement worker may be running."""
-    cluster, seconds, writes = Cluster.objects.get(), [], []
+def book(count: int) -> None:
+    """Confirmed bookings of one whole node for a day each, on nine in ten of the nodes that are empty."""
+    cluster, gpu_class, tenants = Cluster.objects.get(), GPUClass.objects.get(), list(Tenant.objects.all())
+    taken = set(GPUDevice.objects.values_list("node", flat=True))
+    empty = sorted(set(Node.objects.values_list("name", flat=True)) - taken)
+    del empty[: len(empty) // 10]
+    tomorrow = timezone.now() + DAY
+    alike = {"cluster": cluster, "gpu_class": gpu_class, "nodes": 1, "gpus_per_node": WHOLE_NODE}
+    alike |= {"phase": ReservationPhase.BOOKED, "message": PROMISE, "price_per_gpu_hour": 2}
 
-    def note_writes(execute: Callable[..., Any], sql: str, *rest: Any) -> Any:
-        writes.append(bool(DEVICE_WRITE.match(sql)))
-        return execute(sql, *rest)
+    def booking(number: int) -> Reservation:
+        tenant, (day, node) = tenants[number % len(tenants)], divmod(number, len(empty))
+        start = tomorrow + day * DAY + timedelta(seconds=node)
+        whose = {"tenant": tenant, "namespace": tenant.name, "name": f"booking-{number}"}
+        return Reservation(starts_at=start, ends_at=start + DAY, booked_nodes=[empty[node]], **whose, **alike)
 
-    # The first takes in whatever happened since the worker stopped.
-    running.run(cluster.pk)
-    with connection.execute_wrapper(note_writes):
-        for _ in range(count):
-            PassState.objects.update(full_requested=True)
-            started = time.monotonic()
-            running.run(cluster.pk)
-            seconds.append(time.monotonic() - started)
-            if (state := PassState.objects.get()).error or state.full_requested:
-                raise RuntimeError(f"The pass did not run to its end: {state.error or 'the lease was taken'}")
-    return {"seconds": seconds, "device_writes": sum(writes), "devices": GPUDevice.objects.count()}
+    with ledger.editing(cluster.pk) as edit:
+        made = Reservation.objects.bulk_create(map(booking, range(count)), batch_size=500)
+        edit.touch(Reservation, [each.pk for each in made])
 
 
 def past_usage(

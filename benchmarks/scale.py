@@ -6,14 +6,15 @@ from statistics import median
 
 from kubernetes import client, config
 
-from benchmarks import estates, figures, meters, pages, starts
+from benchmarks import arrivals, estates, figures, meters, pages, starts
 from benchmarks.estates import Estate
 from benchmarks.figures import Figure
-from benchmarks.sites import DATABASES, Site
+from benchmarks.sites import DATABASES, GPU_CLASS, Site
 from controlplane.processes.process import stop_all
 from controlplane.sandbox.installation import Installation
+from controlplane.sandbox.kube import Json
 
-FULL_PASSES = 10
+FULL_PASSES = 5
 PAGE_SIZE = 500
 
 
@@ -24,19 +25,42 @@ def run(tenants: int, database: str, count: int) -> Iterator[Figure]:
     with estates.built(tenth, database) as (site, product):
         small_start = median(starts.time_starts(site.kube, count, tenth.tenant(0)))
         # Ten times as many, so that both medians span as much of the machine's changing speed.
-        small_pass, _ = full_pass(product, tenth, 10 * FULL_PASSES)
+        small_passes = time_passes(product, tenth, 10 * FULL_PASSES)
     with estates.built(whole, database) as (site, product):
         name = f"{whole.nodes} nodes, {DATABASES[database]}"
         start = median(starts.time_starts(site.kube, count, whole.tenant(0)))
-        yield figures.ratio(f"{name}: one pod's start", start, "at a tenth", small_start, at_most=5)
-        for page, seconds in pages.time_pages(product, whole, count).items():
-            yield figures.ratio(f"{name}: {page}", seconds, "at a hundredth", small_pages[page], at_most=3)
+        yield figures.ratio(f"{name}: a start", start, "at a tenth", small_start, at_most=5)
+        for page, took in pages.time_pages(product, whole, count).items():
+            yield figures.ratio(f"{name}: {page}", took, "at a hundredth", small_pages[page], at_most=3)
         yield memory(name, product)
-        seconds, writes = full_pass(product, whole, FULL_PASSES)
+        passes = time_passes(product, whole, FULL_PASSES)
+        writes, full = passes["device_writes"], passes["full"]
         yield Figure(f"{name}: device writes, idle", str(writes), "", "none", not writes)
-        yield figures.ratio(f"{name}: full pass", seconds, "at a tenth", small_pass, at_most=12)
+        yield figures.ratio(f"{name}: full pass", full, "at a tenth", small_passes["full"], at_most=12)
+        yield from with_bookings(f"{name}, booked", site, whole, passes, count)
         stop_all(product.roles)
-        yield figures.ratio(f"{name}: full pass", seconds, "the client's listing", listing(site), at_most=0.2)
+        yield figures.ratio(f"{name}: full pass", full, "the client's listing", listing(site), at_most=0.2)
+
+
+def with_bookings(name: str, site: Site, estate: Estate, without: Json, count: int) -> Iterator[Figure]:
+    product = site.gpuplane
+    figures.progress(f"adding {estate.bookings} bookings")
+    estates.inside(product, "records.book", estate.bookings)
+    passes = time_passes(product, estate, FULL_PASSES)
+    if passes["bookings"] != estate.bookings:
+        raise RuntimeError(f"{passes['bookings']} bookings stand, not {estate.bookings}.")
+    for kind in ("usual", "full"):
+        yield figures.ratio(f"{name}: {kind} pass", passes[kind], "with none", without[kind], at_most=2)
+    # More nodes than are left unbooked, so the answer lies beyond the bookings.
+    nodes = max(1, estate.tenants // 2)
+    search = estates.inside(product, "passes.time_search", nodes, FULL_PASSES)
+    yield figures.ratio(f"{name}: slot search", search, "a full pass with none", without["full"], at_most=1)
+    product.processes["placement"].start()
+    product.api.get("reservations/slots", gpu_class=GPU_CLASS, nodes=nodes, gpus_per_node=1, hours=24)
+    # The first waits for the worker's first reading.
+    starts.time_starts(site.kube, 1, estate.tenant(0))
+    yield arrivals.tail(f"{name}: a start", arrivals.time_arrivals(site.kube, count, estate.tenant(0)))
+    yield memory(name, product)
 
 
 def memory(name: str, product: Installation) -> Figure:
@@ -47,14 +71,14 @@ def memory(name: str, product: Installation) -> Figure:
     return Figure(f"{name}: peak memory", measured, "", "under 1024 MiB each", peaks[largest] < 1024)
 
 
-def full_pass(product: Installation, estate: Estate, count: int) -> tuple[float, int]:
-    """The median seconds of a full pass when nothing has changed, and how many device writes they all made."""
-    figures.progress("timing full passes")
+def time_passes(product: Installation, estate: Estate, count: int) -> Json:
+    """It stops the placement worker, and returns what `benchmarks.passes.time_passes` does."""
+    figures.progress("timing passes")
     product.processes["placement"].stop()
-    result = estates.inside(product, "records.time_full_passes", count)
+    result = estates.inside(product, "passes.time_passes", count)
     if result["devices"] != estate.pods + estate.holds:
         raise RuntimeError(f"There are {result['devices']} devices, not {estate.pods + estate.holds}.")
-    return median(result["seconds"]), result["device_writes"]
+    return result
 
 
 def listing(site: Site) -> float:

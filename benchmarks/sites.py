@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.fleets import RESOURCE, SMALL_TASK, Fleet
+from benchmarks.fleets import RESOURCE, SMALL_TASK, WHOLE_NODE, Fleet
 from controlplane.processes.process import Process, stop_all
 from controlplane.sandbox import manifests
 from controlplane.sandbox.cluster import ControlPlane
+from controlplane.sandbox.guard_probe import is_guarded
 from controlplane.sandbox.installation import CLUSTER_NAME, Installation
-from controlplane.sandbox.kube import Json, Kube, KubeError
+from controlplane.sandbox.kube import Json, Kube
 from controlplane.sandbox.waiting import wait_for
 
 DATABASES = {"postgresql": "PostgreSQL", "sqlite": "SQLite"}
@@ -33,6 +34,11 @@ class Site:
     @property
     def kube(self) -> Kube:
         return self.cluster.kube
+
+    @property
+    def gpuplane(self) -> Installation:
+        assert self.product
+        return self.product
 
     @property
     def processes(self) -> dict[str, Process]:
@@ -56,29 +62,43 @@ def installation(cluster: ControlPlane, database: str, source: Path | None = Non
     env = {"PYTHONPATH": str(source)} if source else {}
     with Installation(cluster.folder, cluster, postgresql=database == "postgresql", env=env) as product:
         api = product.api
-        api.post("tenants", name=NAMESPACE)
-        api.post("namespaces", tenant=NAMESPACE, cluster=CLUSTER_NAME, name=NAMESPACE)
+        add_tenant(product, NAMESPACE)
         offer = {"vendor": "NVIDIA", "model": "any", "mode": "container", "price_per_gpu_hour": "2"}
         api.post("gpu-classes", name=GPU_CLASS, resource_name=RESOURCE, **offer)
-        wait_for(lambda: _is_guarded(cluster.kube), "the webhook to know the class", timeout=PATIENCE_SECONDS)
+        probe = SMALL_TASK.pod("probe", NAMESPACE)
+        wait_for(
+            lambda: is_guarded(cluster.kube, probe), "the webhook to know the class", timeout=PATIENCE_SECONDS
+        )
         yield product
 
 
 @contextmanager
-def unmanaged(fleet: Fleet, scheduler: Json | None = None) -> Iterator[Site]:
+def unmanaged(fleet: Fleet, scheduler: Json | None = None, *, controllers: bool = False) -> Iterator[Site]:
     with control_plane(scheduler) as cluster:
-        stop_controllers(cluster)
+        if not controllers:
+            stop_controllers(cluster)
         _add_nodes(cluster.kube, fleet)
         yield Site(cluster)
 
 
 @contextmanager
-def managed(fleet: Fleet, database: str, source: Path | None = None) -> Iterator[Site]:
+def managed(
+    fleet: Fleet, database: str, source: Path | None = None, *, controllers: bool = False
+) -> Iterator[Site]:
+    """Its tenant's quota is checked at every start, and is a little more than a fill asks for."""
     with control_plane() as cluster, installation(cluster, database, source) as product:
-        stop_controllers(cluster)
+        product.api.post("quotas", tenant=NAMESPACE, gpu_class=None, limit=fleet.gpus + WHOLE_NODE)
+        if not controllers:
+            stop_controllers(cluster)
         _add_nodes(cluster.kube, fleet)
         wait_for(lambda: availability(product)["free"] == fleet.gpus, "gpuplane to see every node")
         yield Site(cluster, product)
+
+
+def add_tenant(product: Installation, name: str) -> None:
+    """With a namespace of the same name."""
+    product.api.post("tenants", name=name)
+    product.api.post("namespaces", tenant=name, cluster=CLUSTER_NAME, name=name)
 
 
 def stop_controllers(cluster: ControlPlane) -> None:
@@ -100,13 +120,12 @@ def create_all(kube: Kube, objects: Iterable[Json]) -> None:
         list(pool.map(create, objects))
 
 
+def watch_pods(kube: Kube, namespace: str, **query: str) -> Iterator[Json]:
+    """The events from now on, however much later they are read."""
+    version = kube.listing("Pod", namespace, limit="1")["metadata"]["resourceVersion"]
+    return kube.watch("Pod", version, namespace, **query)
+
+
 def _add_nodes(kube: Kube, fleet: Fleet) -> None:
     for name, shape in fleet.nodes.items():
         kube.create(shape.node(name))
-
-
-def _is_guarded(kube: Kube) -> bool:
-    try:
-        return "schedulingGates" in kube.create(SMALL_TASK.pod("probe", NAMESPACE), dryRun="All")["spec"]
-    except KubeError:
-        return False

@@ -52,9 +52,7 @@ def against(commit: str, fleet: Fleet, seed: int, databases: Sequence[str], coun
 def time_starts(kube: Kube, count: int, namespace: str = NAMESPACE) -> list[float]:
     """Each pod is deleted once it is bound, so the fleet stays as full as it was. The next follows at once."""
     figures.progress(f"starting {count} pods, one at a time")
-    events = kube.watch(
-        "Pod", kube.listing("Pod", namespace, limit="1")["metadata"]["resourceVersion"], namespace
-    )
+    events = sites.watch_pods(kube, namespace)
     samples = []
     for number in range(count):
         pod = SMALL_TASK.pod(name := f"lone-{number}", namespace)

@@ -3,10 +3,11 @@
 import pytest
 
 from benchmarks import __main__ as command
-from benchmarks import close, estates, figures, fill, fleets, pages, scale, starts
+from benchmarks import arrivals, close, estates, figures, fill, fleets, groups, pages, scale, sites, starts
 from benchmarks.fleets import Fleet, Shape
 from benchmarks.sites import NAMESPACE, Site
 from controlplane.sandbox import manifests
+from controlplane.sandbox.waiting import wait_for
 
 WHOLE, SINGLE = Shape(8, 1000, 1024), Shape(1, 1000, 1024)
 
@@ -49,9 +50,16 @@ def test_a_bad_argument_is_named_before_anything_starts(arguments, words, capsys
 
 def test_the_schedulers_fill_ends_when_each_pod_is_bound_or_unschedulable(control_plane, kube):
     kube.apply(manifests.namespace(NAMESPACE))
-    kube.create(estates.SERVER.node("only"))
+    kube.create(fleets.SERVER.node("only"))
 
     assert fill.fill(Site(control_plane), [SINGLE, WHOLE, SINGLE], "scheduler").placed == [SINGLE, SINGLE]
+
+
+def test_so_does_its_fill_with_jobs(control_plane, kube):
+    kube.apply(manifests.namespace(NAMESPACE))
+    kube.create(fleets.SERVER.node("only"))
+
+    assert fill.fill_with_jobs(Site(control_plane), [SINGLE] * 9, "scheduler").placed == [SINGLE] * 8
 
 
 @pytest.mark.live
@@ -61,13 +69,21 @@ def test_every_measurement_runs_on_a_hoster_with_one_tenant():
         assert len(starts.time_starts(site.kube, 2, estate.tenant(0))) == 2
         assert len(pages.time_pages(product, estate, count=1)) == 5
         assert scale.memory("Toy", product).measured.split()[1] == "MiB"
-        _, device_writes = scale.full_pass(product, estate, 2)
-        assert device_writes == 0
         assert scale.listing(site) > 0
+        assert len(arrivals.time_arrivals(site.kube, 2, estate.tenant(0))) == 2
 
         # Its five nodes have 40 GPUs: 24 in use and 8 held, which leaves one node empty.
-        product.processes["placement"].start()
+        assert min(groups.measure(site, 2)) > 0
+        site.kube.delete_all("Pod", NAMESPACE, gracePeriodSeconds=0)
         assert fill.fill(site, [WHOLE, SINGLE], "gpuplane").placed == [WHOLE]
+        site.kube.delete_all("Pod", NAMESPACE, gracePeriodSeconds=0)
+        wait_for(lambda: sites.availability(product)["free"] == 8)
+
+        estates.inside(product, "records.book", estate.bookings)
+        passes = scale.time_passes(product, estate, 1)
+        assert (passes["device_writes"], passes["bookings"]) == (0, 10)
+        assert estates.inside(product, "passes.time_search", 1, 1) > 0
+        assert len(estates.inside(product, "reviews.time_admission", 1, 2, 1)) == 2
 
 
 @pytest.mark.live
@@ -76,3 +92,9 @@ def test_the_close_that_is_measured_bills_what_the_summary_has():
 
     assert (closed["time"], closed["corrections"]) == (summary["time"], 3)
     assert summary["time"] > 0
+
+
+@pytest.mark.parametrize("arguments", [["fill", "--trace"], ["outages", "--fault-trace"]])
+def test_a_trace_that_cant_be_read_is_named(arguments, tmp_path, capsys):
+    assert command.main([*arguments, str(tmp_path)]) == 2
+    assert f"Can't read {tmp_path}" in capsys.readouterr().err
