@@ -1,9 +1,16 @@
+from operator import attrgetter
+
 import pytest
 
 from tests.compatibility.releases import RELEASES
 
 
-@pytest.fixture(scope="module", params=RELEASES, ids=lambda release: release.name)
+@pytest.fixture(scope="module", params=RELEASES, ids=attrgetter("name"))
+def any_release(request):
+    return request.param
+
+
+@pytest.fixture(scope="module", params=[each for each in RELEASES if each.has_data], ids=attrgetter("name"))
 def release(request):
     return request.param
 

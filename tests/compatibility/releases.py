@@ -16,6 +16,8 @@ class Release:
     def __init__(self, folder):
         self.folder = folder
         self.name = folder.name
+        # Without it, only what the release offers is recorded, and nothing that it stored.
+        self.has_data = (folder / "data").exists()
 
     @cached_property
     def _age(self):
@@ -28,6 +30,9 @@ class Release:
             lambda found: (datetime.fromisoformat(found[0]) + self._age).isoformat(found[1]),
             (self.folder / name).read_text(encoding="utf-8"),
         )
+
+    def surface(self, name):
+        return json.loads((self.folder / "surface" / f"{name}.json").read_bytes())
 
     def json(self, name):
         return json.loads(self.text(name))

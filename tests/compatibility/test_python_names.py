@@ -19,8 +19,8 @@ def broken(old, new):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_name_imports_in_a_fresh_interpreter_and_takes_its_old_arguments(release, form, tmp_path):
-    then = release.json("surface/python.json")
+def test_every_name_imports_in_a_fresh_interpreter_and_takes_its_old_arguments(any_release, form, tmp_path):
+    then = any_release.surface("python")
     offered = {
         module: {name: list(each.get("members", ())) for name, each in names.items()}
         for module, names in then.items()

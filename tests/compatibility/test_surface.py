@@ -19,20 +19,20 @@ def today(bare):
 
 
 @pytest.fixture(scope="module")
-def then(release):
-    return release.json("surface/code.json")
+def then(any_release):
+    return any_release.surface("code")
 
 
-def test_every_operation_takes_and_gives_what_it_did(release, today):
-    assert broken_operations(release.json("surface/openapi.json"), today["openapi"]) == []
+def test_every_operation_takes_and_gives_what_it_did(any_release, today):
+    assert broken_operations(any_release.surface("openapi"), today["openapi"]) == []
 
 
 def test_every_command_takes_its_old_flags_and_arguments(then, today):
     assert in_each(then["commands"], today["commands"], broken_command) == []
 
 
-def test_every_setting_is_read_as_it_was_and_has_its_old_default(release, bare):
-    settings = release.json("surface/settings.json")
+def test_every_setting_is_read_as_it_was_and_has_its_old_default(any_release, bare):
+    settings = any_release.surface("settings")
 
     assert lost(settings, probes.ask("settings", settings, env=bare)) == []
 

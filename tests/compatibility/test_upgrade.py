@@ -180,7 +180,7 @@ def test_the_running_pod_stays_and_the_worker_pool_keeps_its_deployment(healthy)
 
 
 def test_the_metrics_of_a_working_installation_keep_their_types_and_labels(release, upgraded):
-    assert lost(release.json("surface/metrics.json")["enrolled"], visiting.metrics(upgraded.product)) == []
+    assert lost(release.surface("metrics")["enrolled"], visiting.metrics(upgraded.product)) == []
 
 
 def test_with_the_releases_rights_a_gpu_that_a_later_webhook_adds_is_refused(healthy):

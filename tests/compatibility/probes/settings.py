@@ -11,13 +11,14 @@ from tests.compatibility.probes import answer
 
 
 def describe(variables):
-    """Each variable comes with a `sample` value and the `path` to its setting."""
+    """Each variable comes with a `sample` value, the `path` to its setting, and any that it `needs`."""
     unset = load({})
-    return {
-        name: asked
-        | {"default": at(unset, asked["path"]), "set": at(load({name: asked["sample"]}), asked["path"])}
-        for name, asked in variables.items()
-    }
+
+    def read(name, asked):
+        given = load(asked.get("needs", {}) | {name: asked["sample"]})
+        return asked | {"default": at(unset, asked["path"]), "set": at(given, asked["path"])}
+
+    return {name: read(name, asked) for name, asked in variables.items()}
 
 
 def load(env):

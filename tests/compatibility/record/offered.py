@@ -15,12 +15,14 @@ from tests.compatibility.probes.surface import APPS
 SERVICES = (
     *("core.errors", "tenants.tenancy", "tenants.tokens", "clusters.enrolment", "clusters.namespaces"),
     *("gpus.allocation.devices", "gpus.allocation.ledger", "gpus.allocation.quotas"),
-    *("gpus.billing.prices", "gpus.billing.summaries"),
+    *("gpus.allocation.quota_checks", "gpus.billing.prices", "gpus.billing.summaries"),
     *("gpus.inventory.classes", "gpus.inventory.cluster_changes", "gpus.inventory.maintenance"),
     *("workers.clouds.credentials", "workers.machines.lifecycle.actions", "workers.machines.pools"),
     "workers.pods.pools",
 )
 PROVIDERS = ("workers.providers", "workers.providers.interface", "workers.providers.errors")
+# These run elsewhere than in a program that uses the sandbox.
+PROGRAMS = ("__main__", "demo.past", "machine.device_plugin")
 THROWAWAY_KEY = "throwaway" + "0" * 33 + "A="
 # A value that is not the default, and where it lands if not under its own name. The others take a number.
 SAMPLES = {
@@ -41,13 +43,30 @@ SAMPLES = {
     "GPUPLANE_MAX_BODY_BYTES": ("4096", "DATA_UPLOAD_MAX_MEMORY_SIZE"),
     "GPUPLANE_STATE_DIR": ("~/other",),
     "GPUPLANE_LOG_FORMAT": ("json",),
+    "GPUPLANE_FAULT_CONDITIONS": ("CardFellOff=True",),
+    "GPUPLANE_WEBHOOK_NETWORKS": ("192.0.2.0/24,2001:db8::/32",),
+    "EMAIL_URL": ("smtp+tls://user:throwaway@mail.example:587", "GPUPLANE_MAIL"),
+    "GPUPLANE_MAIL_FROM": ("GPUs <gpus@example.com>", "DEFAULT_FROM_EMAIL"),
+    "GPUPLANE_OIDC_ISSUER": ("https://sign-on.example",),
+    "GPUPLANE_OIDC_STAFF": ("ops=operator",),
+    "GPUPLANE_OIDC_MEMBERS": ("research=acme:member",),
+}
+# Single sign-on is set whole or not at all.
+SIGN_ON = {
+    "GPUPLANE_OIDC_ISSUER": "https://other.example",
+    "GPUPLANE_OIDC_CLIENT_ID": "gpuplane",
+    "GPUPLANE_OIDC_CLIENT_SECRET": "throwaway",
+    "GPUPLANE_OIDC_STAFF": "others=operator",
 }
 
 
 def variables():
     documented = re.findall(r"^\| `([A-Z_]+)` \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE)
     samples = {name: SAMPLES.get(name, ("7",)) for name in documented}
-    return {name: {"sample": sample, "path": path or [name]} for name, (sample, *path) in samples.items()}
+    return {
+        name: {"sample": sample, "path": path or [name]} | ({"needs": SIGN_ON} if "OIDC" in name else {})
+        for name, (sample, *path) in samples.items()
+    }
 
 
 def names():
@@ -55,7 +74,7 @@ def names():
     sandbox = importlib.import_module("controlplane.sandbox")
     parts = [part.name for part in pkgutil.walk_packages(sandbox.__path__, "controlplane.sandbox.")]
     found = {module: defined_in(module, constants=False) for module in SERVICES}
-    found |= {module: defined_in(module) for module in (*PROVIDERS, *parts) if "__main__" not in module}
+    found |= {module: defined_in(module) for module in (*PROVIDERS, *parts) if not module.endswith(PROGRAMS)}
     found |= {f"{app}.models": models_of(f"{app}.models") for app in APPS}
     for module, name in named_by_migrations():
         found.setdefault(module, set()).add(name)

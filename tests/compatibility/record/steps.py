@@ -19,6 +19,8 @@ SETTINGS = {"GPUPLANE_LOST_GRACE_SECONDS": "2", "GPUPLANE_FULL_PASS_SECONDS": "5
 
 
 def record_code(work):
+    os.environ["DJANGO_SETTINGS_MODULE"] = "controlplane.settings"
+    django.setup()
     env = {"HOME": str(work / "home")}
     surface = probes.ask("surface", env=env)
     return {
