@@ -7,7 +7,7 @@ from math import inf
 from benchmarks.soak.checker.history import History
 from benchmarks.soak.checker.queries import Row
 from benchmarks.soak.checker.reading import Pod, Sample
-from benchmarks.soak.checker.usage import ClockError
+from benchmarks.soak.checker.usage import ClockError, gpus_at
 from benchmarks.soak.checker.violations import Violation
 from benchmarks.soak.terms import NOTICE_SECONDS
 
@@ -68,12 +68,9 @@ def audit_earnings(
         at = (earning["start"] + (earning["end"] or inf)) / 2
         sides = earning["device_id"], earning["borrower_id"]
         # Two clocks can stamp the end of one loan after the start of the next.
-        is_over = any(_gpus(earned[each], at, clock_error(at)) > _gpus(billed[each], at) for each in sides)
+        is_over = any(
+            gpus_at(earned[each], at, clock_error(at)) > gpus_at(billed[each], at) for each in sides
+        )
         if is_over or not earning["end"]:
             hold = f"{earning['tenant']}/{earning['device']}"
             yield Violation(5, f"{hold} earns for more than was lent and borrowed, at {at:.3f} (Unix time).")
-
-
-def _gpus(intervals: list[Row], at: float, margin: float = 0) -> int:
-    lasting = (each for each in intervals if each["start"] + margin <= at < (each["end"] or inf) - margin)
-    return sum(each["count"] for each in lasting)

@@ -1,7 +1,7 @@
 """The audit of the bill: the final usage records, against what each sample showed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from math import inf
@@ -126,6 +126,13 @@ def _without_the_unwatched(moments: list[Moment], clock_error: ClockError) -> It
         yield replace(moment, least=least)
 
 
+def gpus_at(intervals: Iterable[Row], at: float, margin: float = 0) -> int:
+    """Of the records or earnings that cover that time, with `margin` to spare at each end."""
+    return sum(
+        each["count"] for each in intervals if each["start"] + margin <= at < (each["end"] or inf) - margin
+    )
+
+
 def _compare(
     item: Item, records: list[Row], moments: list[Moment], clock_error: ClockError
 ) -> Iterator[Violation]:
@@ -133,16 +140,16 @@ def _compare(
     if sizes and not any(item in moment.shared for moment in moments):
         # A VM can be resized, and then run so briefly that no sample shows its new size.
         shown = [moment.at for moment in moments if moment.most[item]]
-        sampled = (r for r in records if any(r["start"] <= at < (r["end"] or inf) for at in shown))
+        sampled = (r for r in records if any(gpus_at([r], at) for at in shown))
         for count in {record["count"] for record in sampled} - sizes:
             yield Violation(5, f"{item[0]} is billed {count} GPUs for {item[1]}, which had {max(sizes)}.")
+    sure = [record | {"end": record["sure_until"]} for record in records]
     wrong_for, was_over = 0.0, False
     for earlier, moment in pairwise(moments):
         at = moment.at
-        billed = sum(record["count"] for record in records if record["start"] <= at < (record["end"] or inf))
+        billed = gpus_at(records, at)
         is_estimate = any(r["estimated"] and 0 <= at - r["end"] < ESTIMATE_SECONDS for r in records)
-        surely = sum(record["count"] for record in records if record["start"] <= at < record["sure_until"])
-        is_over, leeway = surely > moment.most[item], clock_error(at)
+        is_over, leeway = gpus_at(sure, at) > moment.most[item], clock_error(at)
         # A wrong clock moves both ends of a short record, and the late start can adjoin the late end.
         if leeway and is_over != was_over:
             wrong_for = 0

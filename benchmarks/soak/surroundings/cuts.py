@@ -25,11 +25,18 @@ def black_hole(targets: Targets, chance: random.Random) -> None:
     """Some end before a watch gives up on its silence, and some after."""
     answers_only = chance.random() < 0.4
     way = "unanswered" if answers_only else "black-holed"
-    _cut(targets, chance, way, partial(Relay.black_hole, answers_only=answers_only), chance.uniform(3, 21))
+    sever = partial(Relay.black_hole, answers_only=answers_only)
+    _cut(targets, chance, way, sever, chance.uniform(3, 21), holds_back=True)
 
 
 def _cut(
-    targets: Targets, chance: random.Random, way: str, sever: Callable[[Relay], None], seconds: float
+    targets: Targets,
+    chance: random.Random,
+    way: str,
+    sever: Callable[[Relay], None],
+    seconds: float,
+    *,
+    holds_back: bool = False,
 ) -> None:
     names, deliver = chance.choice(DIRECTIONS), chance.random() < 0.5
     relays = [targets.stage.product.relays[name] for name in names]
@@ -59,7 +66,7 @@ def _cut(
             for relay in relays:
                 insist(partial(relay.mend, deliver=deliver))
             targets.diary.is_cut_off = False
-        if deliver and "apiserver" in names and sever is not Relay.refuse:
+        if holds_back and deliver and "apiserver" in names:
             targets.diary.stalls.append((began, time.time()))
         time.sleep(REST_SECONDS)
     targets.struck[f"calls to {' and '.join(names)} {way}"] += 1
