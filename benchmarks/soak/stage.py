@@ -43,6 +43,17 @@ NODES |= dict.fromkeys(("booked-1", "booked-2", "booked-3"), market.BOOKABLE)
 PARENTS = {"ada": "group", "bo": "group", "cy": None}
 QUOTAS = {"group": 15, "ada": 9, "bo": 9, "cy": 9}
 
+# A pod's end is hard to trace without knowing who asked for it, or changed its owner or node.
+AUDITED: list[Json] = [
+    {"level": "Metadata", "verbs": ["delete"], "resources": [{"resources": ["pods", "nodes"]}]},
+    {"level": "Metadata", "verbs": ["create"], "resources": [{"resources": ["pods", "pods/eviction"]}]},
+    {
+        "level": "Request",
+        "verbs": ["create", "update", "patch", "delete"],
+        "resources": [{"group": "apps", "resources": ["deployments", "replicasets"]}],
+    },
+]
+
 # What a call may raise while a fault is under way.
 DATABASE_OUTAGES = (psycopg.OperationalError, psycopg.InternalError)
 OUTAGES = (ApiError, KubeError, httpx.TransportError, *DATABASE_OUTAGES, *UNREACHABLE)
@@ -76,7 +87,7 @@ def node(name: str) -> Json:
 @contextmanager
 def staged(folder: Path) -> Iterator[Stage]:
     with ExitStack() as running:
-        cluster = running.enter_context(ControlPlane(folder))
+        cluster = running.enter_context(ControlPlane(folder, audit=AUDITED))
         stand_in, credential = cloud_stand_in(cluster, folder)
         running.callback(stand_in.stop)
         stand_in.start()

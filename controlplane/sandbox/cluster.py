@@ -46,6 +46,7 @@ class ControlPlane(Servers):
     `processes` has etcd, apiserver, scheduler, controller-manager, kubelet, kubevirt, cdi and load_balancer.
     `scheduler` adds to the KubeSchedulerConfiguration, and `qps` limits it and the controllers.
     `features` are Kubernetes' feature gates to turn on, and `apis` the API versions that it doesn't serve by default.
+    The requests that match `audit`, the rules of an audit policy, are written to `audit_log`.
     """
 
     kube: Kube
@@ -59,9 +60,11 @@ class ControlPlane(Servers):
         qps: int = 500,
         features: Sequence[str] = (),
         apis: Sequence[str] = (),
+        audit: Sequence[Json] = (),
     ) -> None:
-        self._features, self._apis = features, apis
+        self._features, self._apis, self._audit = features, apis, audit
         self.folder = folder.absolute()
+        self.audit_log = self.folder / "logs" / "audit.jsonl"
         self.kubeconfig = self.folder / "kubeconfig"
         self._private = self.folder / "kubernetes"
         self._state = State(self._private)
@@ -174,6 +177,10 @@ class ControlPlane(Servers):
         }
         if self._apis:
             flags["runtime-config"] = ",".join(f"{version}=true" for version in self._apis)
+        if self._audit:
+            path, policy = self._private / "audit.json", {"apiVersion": "audit.k8s.io/v1", "kind": "Policy"}
+            write_private(path, json.dumps(policy | {"rules": self._audit}))
+            flags |= {"audit-policy-file": path, "audit-log-path": self.audit_log}
         process = self._program("apiserver", "kube-apiserver", flags)
         process.is_ready = self._sign_in
         return process
