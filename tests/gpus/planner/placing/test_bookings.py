@@ -8,7 +8,8 @@ from gpus.allocation import devices, quotas, reservations
 from gpus.inventory import classes, maintenance
 from gpus.models import GPUDevice, Node, UsageRecord
 from tests.gpus.planner import usage
-from tests.world import ACTOR, Refused, member, nodes_of, owned, pod
+from tests.gpus.planner.booking_steps import at, fleet, held_nodes, start
+from tests.world import ACTOR, Refused, member, nodes_of, pod
 
 pytestmark = pytest.mark.both_sources
 
@@ -25,24 +26,6 @@ def gpu(world):
 @pytest.fixture
 def globex(world):
     return world.add_tenant("globex")
-
-
-def fleet(world, gpu, fabrics):
-    nodes = (world.node(f"{f}{number}", gpu, 8, labels={"net": f}) for number, f in enumerate(fabrics))
-    return {node["metadata"]["name"]: node for node in nodes}
-
-
-def start(world, gpu, name, gpus=8, **options):
-    return world.start(owned(pod(name, {gpu: gpus}, **options), "Job", uid=name))[1]
-
-
-def at(world, moment, plus=0):
-    world.wait_until(moment, plus)
-    world.settle()
-
-
-def held_nodes(reservation):
-    return sorted(reservation.devices.filter(phase__in=["Bound", "Attached"]).values_list("node", flat=True))
 
 
 def extend(reservation, by):
@@ -327,112 +310,3 @@ class TestItsCourse:
             "Cancelled",
             [],
         )
-
-
-class TestFailingNodes:
-    def fail(self, world, node, how):
-        if how == "down":
-            world.set_ready(node, False)
-        elif how == "cordoned":
-            world.see(node | {"spec": {"unschedulable": True}})
-        else:
-            world.remove(node)
-        for seconds in (0, 301):
-            world.wait(seconds)
-            world.run_pass()
-
-    @pytest.mark.parametrize("how", ["down", "cordoned", "removed"])
-    def test_a_booking_moves_within_its_fabric(self, world, gpu, how):
-        nodes = fleet(world, gpu, "aaab")
-        booking = world.reserve(gpu, 2, hours=(1, 2), same_fabric=True)
-
-        self.fail(world, nodes["a0"], how)
-
-        assert (sorted(world.fresh(booking).booked_nodes), booking.at_risk) == (["a1", "a2"], False)
-
-    @pytest.mark.parametrize("hours", [(1, 2), (0, 2), None])
-    def test_with_no_spare_on_its_fabric_it_is_at_risk_until_one_comes_and_then_goes_first(
-        self, world, gpu, hours
-    ):
-        nodes = fleet(world, gpu, "aab")
-        reservation = world.reserve(gpu, 2, hours=hours, same_fabric=True)
-
-        self.fail(world, nodes["a0"], "down")
-        assert (world.fresh(reservation).at_risk, reservation.reason) == (True, "NodeUnavailable")
-        world.hold(gpu, 8, "on-b")
-        waiting = world.order(gpu, 8, "waiting")
-        world.node("a9", gpu, 8, labels={"net": "a"})
-        world.run_pass()
-
-        assert sorted(world.fresh(reservation).booked_nodes or held_nodes(reservation)) == ["a1", "a9"]
-        assert [reason for reason in world.told(reservation) if "Risk" in reason] == [
-            "AtRisk",
-            "NoLongerAtRisk",
-        ]
-        assert world.fresh(waiting).phase == "Pending"
-
-    @pytest.mark.parametrize(("hours", "is_at_risk"), [((1, 2), False), ((0.05, 2), True)])
-    def test_a_reboot_alarms_only_when_the_start_is_near(self, world, gpu, hours, is_at_risk):
-        nodes = fleet(world, gpu, "a")
-        booking = world.reserve(gpu, 1, hours=hours)
-
-        world.set_ready(nodes["a0"], False)
-        world.run_pass()
-
-        assert world.fresh(booking).at_risk == is_at_risk
-
-    def test_rather_than_miss_its_start_it_takes_another_fabric_whole(self, world, gpu):
-        nodes = fleet(world, gpu, "aabbb")
-        booking = world.reserve(gpu, 2, hours=(1, 2), same_fabric=True)
-        self.fail(world, nodes["a0"], "down")
-        assert world.fresh(booking).at_risk
-
-        at(world, booking.starts_at)
-
-        assert (held_nodes(booking), world.told(booking)[-4:-1]) == (
-            ["b2", "b3"],
-            ["Moved", "NoLongerAtRisk", "Started"],
-        )
-
-    def test_a_running_one_is_at_risk_on_a_cordoned_node_and_not_billed_there_once_idle(self, world, gpu):
-        nodes = fleet(world, gpu, "a")
-        running = world.reserve(gpu, 1, hours=(0, 2))
-        inside = start(world, gpu, "inside", 1)
-        self.fail(world, nodes["a0"], "cordoned")
-        assert (world.fresh(running).at_risk, len(usage.open_records())) == (True, 2)
-
-        world.finish(inside)
-        world.run_pass()
-        assert (world.fresh(running).at_risk, usage.open_records()) == (True, [])
-
-        world.see(nodes["a0"])
-        world.run_pass()
-        assert (world.fresh(running).at_risk, held_nodes(running)) == (False, ["a0"])
-
-    @pytest.mark.parametrize("hours", [(0, 2), (1, 2)])
-    @pytest.mark.parametrize(
-        ("namespace", "cpu", "is_at_risk"),
-        [("globex", "63", True), ("globex", "1", False), ("acme", "63", False)],
-    )
-    def test_only_anothers_pod_that_takes_most_of_its_cpu_fails_it(
-        self, world, globex, hours, namespace, cpu, is_at_risk
-    ):
-        gpu = world.gpu_class(cpu_per_gpu="8")
-        world.node("n1", gpu, 8, cpu=64)
-        reservation = world.reserve(gpu, 1, hours=hours)
-
-        world.bind(pod("hog", {}, namespace, cpu=cpu), "n1")
-        world.run_pass()
-
-        assert world.fresh(reservation).at_risk == is_at_risk
-
-    def test_on_a_node_that_shrinks_the_younger_booking_gives_way(self, world, gpu):
-        nodes = fleet(world, gpu, "a")
-        older = world.reserve(gpu, 1, 4, hours=(0.05, 2))
-        world.wait(1)
-        younger = world.reserve(gpu, 1, 4, hours=(0.05, 2))
-
-        world.advertise(nodes["a0"], gpu, 7)
-        world.run_pass()
-
-        assert [world.fresh(each).at_risk for each in (older, younger)] == [False, True]
