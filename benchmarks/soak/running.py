@@ -66,7 +66,7 @@ class Soak:
         self.result.struck = self.faults.struck
         self._started_at = time.time()
         self._people = list(cast.everyone(stage, self.diary, seed))
-        self._reader = Reader(stage.kube, stage.database_url, stage.cloud_file)
+        self._reader = Reader(stage.kube, stage.database_url, stage.cloud_file, stage.cluster.audit_log)
         self._promises = Promises(self.diary)
         self._moments: list[usage.Moment] = []
         self._last: Sample | None = None

@@ -43,7 +43,7 @@ NODES |= dict.fromkeys(("booked-1", "booked-2", "booked-3"), market.BOOKABLE)
 PARENTS = {"ada": "group", "bo": "group", "cy": None}
 QUOTAS = {"group": 15, "ada": 9, "bo": 9, "cy": 9}
 
-# A pod's end is hard to trace without knowing who asked for it, or changed its owner or node.
+# The checker asks who deleted a pod. The rest is for tracing why.
 AUDITED: list[Json] = [
     {"level": "Metadata", "verbs": ["delete"], "resources": [{"resources": ["pods", "nodes"]}]},
     {"level": "Metadata", "verbs": ["create"], "resources": [{"resources": ["pods", "pods/eviction"]}]},

@@ -180,7 +180,8 @@ class ControlPlane(Servers):
         if self._audit:
             path, policy = self._private / "audit.json", {"apiVersion": "audit.k8s.io/v1", "kind": "Policy"}
             write_private(path, json.dumps(policy | {"rules": self._audit}))
-            flags |= {"audit-policy-file": path, "audit-log-path": self.audit_log}
+            # So many megabytes that it is never rotated under its reader.
+            flags |= {"audit-policy-file": path, "audit-log-path": self.audit_log, "audit-log-maxsize": 10**6}
         process = self._program("apiserver", "kube-apiserver", flags)
         process.is_ready = self._sign_in
         return process

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from benchmarks.soak.checker.deletions import REPLICA_SETS
 from benchmarks.soak.checker.history import History
 from benchmarks.soak.checker.reading import Pod
 from benchmarks.soak.checker.violations import Violation
@@ -77,7 +78,8 @@ class WorkGoesOn:
                 self._outside.add(uid)
         for pod in self._unexplained:
             if not self._may_end(history, pod):
-                yield Violation(8, f"{pod} ended, though its tenant didn't stop it and its node was well.")
+                what = f"{pod} ended, though its tenant didn't stop it and its node was well."
+                yield Violation(8, f"{what} {history.sample.deleter_of(pod)} deleted it.")
         ended = (pod for pod in history.last.after.pods.values() if pod.uid not in history.sample.after.pods)
         self._unexplained = [pod for pod in ended if pod.node and not self._may_end(history, pod)]
         for what in history.diary.held_up.copy():
@@ -87,6 +89,8 @@ class WorkGoesOn:
         return (
             pod.spot
             or history.was_stopped_by_its_tenant(pod)
+            # After the API server restarts, Kubernetes can take over a minute to act on a scale-down.
+            or history.sample.deleter_of(pod) == REPLICA_SETS
             or history.was_troubled(pod.node)
             or history.was_recalled(pod.namespace, pod.created_at)
             or (pod.uid not in self._outside and _outlived_a_commitment(history, pod))

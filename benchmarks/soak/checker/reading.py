@@ -11,6 +11,7 @@ from pathlib import Path
 import psycopg
 from psycopg.rows import dict_row
 
+from benchmarks.soak.checker.deletions import Deletions
 from benchmarks.soak.checker.queries import QUERIES, Row
 from benchmarks.soak.terms import CARDS, DRA_DRIVER
 from controlplane.sandbox.kube import Json, Kube
@@ -91,6 +92,8 @@ class Sample:
     after: Cluster
     # The names of the droplets, volumes and keys that both looks show, by kind and id.
     cloud: dict[tuple[str, str], str] = field(default_factory=dict)
+    # By (namespace, name): who first asked for each pod's deletion.
+    deleters: dict[tuple[str, str], str] = field(default_factory=dict)
 
     @cached_property
     def throughout(self) -> list[Pod]:
@@ -119,6 +122,9 @@ class Sample:
         """By the UID of its pod."""
         return {device["pod_uid"]: device for device in self.devices if device["pod_uid"]}
 
+    def deleter_of(self, pod: Pod) -> str:
+        return self.deleters.get((pod.namespace, pod.name), "Nobody")
+
     def hold_of(self, pod: Pod) -> str:
         """The one that it names, or that it was put on or inside."""
         if pod.hold or not (device := self.device_of.get(pod.uid)):
@@ -135,8 +141,9 @@ class Sample:
 
 
 class Reader:
-    def __init__(self, kube: Kube, database_url: str, cloud_file: Path) -> None:
+    def __init__(self, kube: Kube, database_url: str, cloud_file: Path, audit_log: Path) -> None:
         self._kube, self._database_url, self._cloud_file = kube, database_url, cloud_file
+        self._deletions = Deletions(audit_log)
         self._database: psycopg.Connection[Row] | None = None
         self._hardware: dict[str, tuple[str, int]] = {}
 
@@ -144,7 +151,7 @@ class Reader:
         before, earlier = before or self._cluster(), self._cloud()
         ledger = self.query(QUERIES)
         cloud = {key: name for key, name in self._cloud().items() if key in earlier}
-        return Sample(before, ledger, self._cluster(), cloud)
+        return Sample(before, ledger, self._cluster(), cloud, self._deletions.first_askers())
 
     def query(self, queries: dict[str, str]) -> dict[str, list[Row]]:
         if self._database is None or self._database.closed:

@@ -191,6 +191,15 @@ ROUNDS = [
         ),
     },
     {
+        "drain-every-node": Sabotage(
+            8,
+            "gpuplane-agent deleted it",
+            "placement",
+            "gpus.passes.acting:_writes_to_pods",
+            bugs.drain_every_node,
+        ),
+    },
+    {
         "serve-the-longest-queue": Sabotage(
             10, "kept at the gate", "placement", "gpus.passes.acting:_by_tenant", bugs.serve_the_longest_queue
         ),

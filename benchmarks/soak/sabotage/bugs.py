@@ -50,6 +50,11 @@ def intercept_every_pod(manifests: Any, *arguments: Any) -> Any:
     return objects
 
 
+def drain_every_node(writes_to_pods: Any, api: Any, plan: Any) -> Any:
+    plan.evict += [pod for pod in plan.after.pods if pod.is_live and pod.node and not pod.terminating]
+    return writes_to_pods(api, plan)
+
+
 def explain_nothing(explain: Any, *arguments: Any) -> Any:
     return explain(*arguments)._replace(message="")
 

@@ -1,5 +1,6 @@
 """Each rule of the checker, shown a state that breaks it. The first test shows that the sound state passes."""
 
+import json
 import subprocess
 import sys
 from dataclasses import replace
@@ -8,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from benchmarks.soak.checker import settling, usage
+from benchmarks.soak.checker.deletions import REPLICA_SETS, Deletions
 from benchmarks.soak.diary import Diary
-from tests.benchmarks.soak.states import HOLD, NODE, POD, USED, broken, device, record, sample
+from tests.benchmarks.soak.states import HOLD, NODE, POD, USED, broken, device, record, sample, violations
 
 GATED = replace(POD, uid="gated-uid", name="gated", node="", gated=True)
 LOST = device(phase="Lost", reason="NodeNotReady", message="Its node is down.")
@@ -69,6 +71,34 @@ def test_what_tenants_were_told_is_held_against_the_product(promise, diary):
 def test_a_failed_node_and_a_tenant_may_end_things():
     assert broken(sample(), *[sample([LOST], [], node=replace(NODE, healthy=False))] * 2) == set()
     assert broken(sample(), *[sample([HOLD], [])] * 2, diary=Diary(stops={("bo", "train"): 1000})) == set()
+
+
+def test_a_replica_set_may_end_a_pod_however_long_after_the_scale_down_and_gpuplane_may_not():
+    def complaints(deleter):
+        ended = replace(sample([HOLD], []), deleters={("bo", "train"): deleter})
+        return violations(sample(), ended, ended, diary=Diary(stops={("bo", "train"): 900}))
+
+    [(promise, what)] = complaints("gpuplane-agent")
+
+    assert promise == 8 and what.endswith("gpuplane-agent deleted it.")
+    assert complaints(REPLICA_SETS) == set()
+
+
+def test_the_audit_log_tells_who_first_asked_for_a_deletion_even_while_it_is_written(tmp_path):
+    def line(user, verb, name, **more):
+        target = {"resource": "pods", "namespace": "bo", "name": name} | more
+        return json.dumps({"verb": verb, "user": {"username": user}, "objectRef": target}) + "\n"
+
+    log, deletions = tmp_path / "audit", Deletions(tmp_path / "audit")
+    earlier = line("a", "create", "one") + line("b", "delete", "one") + line("c", "delete", "one")
+    earlier += '{"cut sho\n' + line("d", "delete", "three", resource="deployments")
+    eviction = line("e", "create", "two", subresource="eviction")
+
+    log.write_text(earlier + eviction[:20])
+    assert deletions.first_askers() == {("bo", "one"): "b"}
+
+    log.write_text(earlier + eviction)
+    assert deletions.first_askers() == {("bo", "one"): "b", ("bo", "two"): "e"}
 
 
 @pytest.mark.parametrize(
