@@ -34,6 +34,8 @@ class Diary:
     members: dict[tuple[str, str], set[str]] = field(default_factory=dict)
     # By node: when the soak last cordoned it or made it unwell. No sample may have shown that.
     troubles: dict[str, float] = field(default_factory=dict)
+    # The incidents of which the hoster was told that nothing is left to credit.
+    wholly_credited: set[str] = field(default_factory=set)
     # By their owners.
     endpoints: dict[str, Endpoint] = field(default_factory=dict)
     posts: list[Post] = field(default_factory=list)

@@ -185,7 +185,7 @@ class Soak:
         self._report(
             *usage.audit(self.result.records, self._moments, self.diary.clock_error, self.diary.stalls),
             *spot.audit_earnings(earnings, self.result.records, self.diary.clock_error),
-            *incidents.audit_credits(books["credits"]),
+            *incidents.audit_credits(books["credits"], self.diary.wholly_credited),
             *statements.audit(books),
         )
 

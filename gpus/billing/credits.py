@@ -14,20 +14,28 @@ from django.db.models import Exists, OuterRef, Q, QuerySet, Value
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
+from clusters.models import Cluster
 from core import money
 from core.errors import Conflict
-from gpus.billing import adjustments, former_tenants, summaries
+from gpus.billing import adjustments, former_tenants, settling, summaries
 from gpus.billing.summaries import Total
 from gpus.billing.tallies import Payer
 from gpus.domain.months import Month
+from gpus.domain.timelines import NEVER
 from gpus.models import Adjustment, AffectedDevice, Incident, UsageRecord
 from tenants.models import Tenant
 
 
-def of_stays(stays: Collection[AffectedDevice], now: datetime) -> dict[UUID, Total]:
-    """By each stay's id, in one query. It grows for as long as work runs on the faulty node."""
+def of_stays(
+    stays: Collection[AffectedDevice], now: datetime, settled_until: datetime | None = None
+) -> dict[UUID, Total]:
+    """By each stay's id, in one query. It grows for as long as work runs on the faulty node.
+
+    With `settled_until`, work that still runs counts only until then, since it may turn out to have ended.
+    """
     records: dict[UUID, list[UsageRecord]] = defaultdict(list)
-    for record in _running_during(stays, now):
+    for record in _running_during(stays):
+        record.ended_at = record.ended_at or settled_until
         records[record.device_id].append(record)
     totals = {stay.pk: Total() for stay in stays}
     for stay in stays:
@@ -45,9 +53,9 @@ def booked_for(incident_ids: Collection[UUID]) -> QuerySet[Adjustment]:
 
 
 def outstanding(incident: Incident, now: datetime) -> dict[Payer, Decimal]:
-    """What is proposed and not yet booked, in minor units."""
+    """What is proposed, settled and not yet booked, in minor units."""
     stays = list(incident.affected.all())
-    totals, proposed = of_stays(stays, now), defaultdict[UUID, Total](Total)
+    totals, proposed = of_stays(stays, now, _settled(incident).until), defaultdict[UUID, Total](Total)
     for stay in stays:
         if stay.tenant_id:
             proposed[stay.tenant_id] += totals[stay.pk]
@@ -67,12 +75,14 @@ def book(incident: Incident, *, actor: str, tenant: Tenant | None = None) -> lis
     """For every tenant that it touched, or for one. Booking again adds only what has come to it since."""
     if not Incident.objects.select_for_update(no_key=True).filter(pk=incident.pk).values_list("pk"):
         raise Conflict("gone", "The incident has just been deleted, with its cluster.")
-    now = timezone.now()
+    now, unsettled = timezone.now(), _unsettled(incident, tenant)
     due = {
         p: amount
         for p, amount in outstanding(incident, now).items()
         if not tenant or p.tenant_id == tenant.pk
     }
+    if unsettled and not due:
+        raise Conflict("not_settled", f"Nothing more can be credited yet. {unsettled}")
     if not due:
         raise Conflict(
             "nothing_to_credit",
@@ -93,17 +103,34 @@ def book(incident: Incident, *, actor: str, tenant: Tenant | None = None) -> lis
     ]
 
 
-def warnings_for(incident: Incident) -> list[str]:
-    is_growing = incident.affected.filter(ended_at=None).exists()
-    return ["The incident goes on. Credit it again once it has ended, for the rest."] if is_growing else []
+def warnings_for(incident: Incident, tenant: Tenant | None = None) -> list[str]:
+    """Ask before booking, so that usage which is settled in between doesn't go unmentioned."""
+    if incident.affected.filter(ended_at=None).exists():
+        return ["The incident goes on. Credit it again once it has ended, for the rest."]
+    unsettled = _unsettled(incident, tenant)
+    return [f"{unsettled} Credit it again later, for the rest."] if unsettled else []
 
 
-def _running_during(stays: Collection[AffectedDevice], now: datetime) -> Iterator[UsageRecord]:
+def _settled(incident: Incident) -> settling.Settled:
+    cluster = Cluster.objects.select_related("passes").get(pk=incident.cluster_id)
+    return settling.of([cluster])[cluster.pk]
+
+
+def _unsettled(incident: Incident, tenant: Tenant | None) -> settling.Settled | None:
+    """Its cluster's settled time, if work that still runs was in the incident after that."""
+    settled = _settled(incident)
+    stays = incident.affected.filter(tenant=tenant) if tenant else incident.affected.all()
+    later = list(stays.exclude(ended_at__lte=settled.until))
+    is_open = any(record.ended_at is None for record in _running_during(later))
+    return settled if is_open else None
+
+
+def _running_during(stays: Collection[AffectedDevice]) -> Iterator[UsageRecord]:
     overlapping = AffectedDevice.objects.filter(
         Q(ended_at=None) | Q(ended_at__gt=OuterRef("started_at")),
         incident__in={stay.incident_id for stay in stays},
         device_id=OuterRef("device_id"),
-        started_at__lt=Coalesce(OuterRef("ended_at"), Value(now)),
+        started_at__lt=Coalesce(OuterRef("ended_at"), Value(NEVER)),
     )
     devices = {stay.device_id for stay in stays}
     return (

@@ -1,6 +1,6 @@
 """Incidents, and their credits."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from decimal import Decimal
 
 from benchmarks.soak.checker.history import History
@@ -18,8 +18,9 @@ def are_opened(history: History) -> Iterator[Violation]:
             yield Violation("Incidents", f"{name} has long had a fault, and has no incident.")
 
 
-def audit_credits(credits: list[Row]) -> Iterator[Violation]:
+def audit_credits(credits: list[Row], wholly_credited: Collection[str]) -> Iterator[Violation]:
     for row in credits:
-        if abs(row["credited"] - row["charged"]) > HALF_A_CENT:
+        excess = row["credited"] - row["charged"]
+        if (abs(excess) if str(row["id"]) in wholly_credited else excess) > HALF_A_CENT:
             said = f"{row['tenant']} is credited {row['credited']:.2f} for the incident {row['id']} of {row['node']}"
             yield Violation("Incidents", f"{said}, and its work there cost {row['charged']:.4f}.")

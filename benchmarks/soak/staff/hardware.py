@@ -72,17 +72,26 @@ class Maintenance(Habit):
 
 @dataclass(eq=False)
 class Credits(Habit):
-    credited: set[str] = field(default_factory=set)
+    found: set[str] = field(default_factory=set)
 
     def actions(self) -> dict[Action, int]:
         return {self.credit: 1}
 
     def credit(self) -> None:
-        """Each of the latest incidents that has ended, through both web replicas at once."""
-        for incident in self.desk.api.get("incidents", open="false", page_size=5)["results"]:
-            if float(incident["proposed_credit"] or 0) and incident["id"] not in self.credited:
-                self.desk.race(partial(_book, incident["id"]))
-                self.credited.add(incident["id"])
+        """Each of the latest incidents that has ended, through both web replicas at once, until nothing is left."""
+        latest = self.desk.api.get("incidents", open="false", page_size=5)["results"]
+        self.found |= {incident["id"] for incident in latest if float(incident["proposed_credit"] or 0)}
+        for incident_id in sorted(self.found - self.desk.diary.wholly_credited):
+            self.desk.race(partial(self._book, incident_id))
+
+    def _book(self, incident_id: str, api: Api) -> None:
+        try:
+            api.post(f"incidents/{incident_id}/credit")
+        except ApiError as error:
+            if "nothing_to_credit" in error.response.text:
+                self.desk.diary.wholly_credited.add(incident_id)
+            elif "not_settled" not in error.response.text:
+                raise
 
 
 def _insist(action: Action) -> None:
@@ -95,11 +104,3 @@ def _insist(action: Action) -> None:
         return False
 
     wait_for(went_through, "a node to be put back in service", timeout=180)
-
-
-def _book(incident_id: str, api: Api) -> None:
-    try:
-        api.post(f"incidents/{incident_id}/credit")
-    except ApiError as error:
-        if "nothing_to_credit" not in error.response.text:
-            raise

@@ -47,7 +47,7 @@ class Credit(Action[Incident]):
         return self.viewer.sees_fleet and self.viewer.has("add", Adjustment)
 
     def is_offered(self) -> bool:
-        return bool(credits.outstanding(self.row, timezone.now()))
+        return bool(credits.outstanding(self.row, timezone.now()) or credits.warnings_for(self.row))
 
     def effect(self) -> list[Any]:
         due = credits.outstanding(self.row, timezone.now())
@@ -58,12 +58,14 @@ class Credit(Action[Incident]):
         ]
         return [
             "Each goes on its tenant's next statement. For another amount, add an adjustment instead.",
-            Panel("Credits", Table(["Tenant", "Credit"], rows, "Nothing is left to credit.")),
+            *credits.warnings_for(self.row),
+            Panel("Credits", Table(["Tenant", "Credit"], rows, "Nothing can be credited now.")),
         ]
 
     def perform(self, values: Values) -> Outcome:
+        warnings = credits.warnings_for(self.row)
         booked = credits.book(self.row, actor=self.actor)
-        self.warn(credits.warnings_for(self.row))
+        self.warn(warnings)
         return Outcome(f"Booked {counted(len(booked), 'credit')}.")
 
 

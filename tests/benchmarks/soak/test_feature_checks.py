@@ -173,8 +173,11 @@ def test_two_loans_of_one_gpu_may_overlap_only_by_a_clocks_error(clock_error, is
     assert (list(spot.audit_earnings(loans, records, lambda _: clock_error)) == []) == is_excused
 
 
-@pytest.mark.parametrize(("credited", "complaints"), [("0.12", 0), ("0.24", 1), ("0.11", 1)])
-def test_a_credit_is_what_was_charged(credited, complaints):
+@pytest.mark.parametrize(
+    ("credited", "whole", "complaints"),
+    [("0.12", ["1"], 0), ("0.24", [], 1), ("0.11", ["1"], 1), ("0.11", [], 0)],
+)
+def test_a_credit_is_never_more_than_was_charged_and_in_the_end_all_of_it(credited, whole, complaints):
     row = {
         "id": 1,
         "node": "n1",
@@ -183,7 +186,7 @@ def test_a_credit_is_what_was_charged(credited, complaints):
         "charged": Decimal("0.1234"),
     }
 
-    assert len(list(incidents.audit_credits([row]))) == complaints
+    assert len(list(incidents.audit_credits([row], whole))) == complaints
 
 
 LINE = {"rate": ["h100", "held", "36", False, False], "time": 10_000_000, "amount": "0.10"}

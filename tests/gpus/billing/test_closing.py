@@ -293,10 +293,40 @@ def test_an_incident_that_has_ended_is_credited_whole_by_a_clock_that_is_behind(
     stay = AffectedDeviceFactory(
         tenant=world.tenant, cluster=world.cluster, device_id=running.device_id, **when
     )
+    settle_past(world, when["ended_at"])
+    world.wait_until(FEBRUARY, -8)
 
     (booked,) = answer(hoster.post(f"incidents/{stay.incident_id}/credit"))["credits"]
 
     assert booked["amount"] == "-2.00"
+
+
+@pytest.mark.parametrize(("minutes_run", "amounts"), [(59, ["-58.00", "-1.00"]), (None, ["-58.00", "-2.00"])])
+def test_work_that_still_runs_is_credited_only_as_far_as_it_is_settled(
+    world, hoster, used, minutes_run, amounts
+):
+    running = used(workload="Pod/a/b", ended_at=None, price_per_gpu_hour=60)
+    when = {"started_at": FEBRUARY, "ended_at": FEBRUARY + timedelta(hours=1)}
+    stay = AffectedDeviceFactory(
+        tenant=world.tenant, cluster=world.cluster, device_id=running.device_id, **when
+    )
+    path = f"incidents/{stay.incident_id}/credit"
+    world.wait_until(when["ended_at"])
+    world.run_pass()
+
+    (warning,) = answer(hoster.post(path))["warnings"]
+    assert "settled only until" in warning and "again later" in warning
+    assert refusal(hoster.post(path)) == (409, "not_settled", None)
+
+    if minutes_run:
+        UsageRecord.objects.update(ended_at=FEBRUARY + timedelta(minutes=minutes_run))
+    else:
+        settle_past(world, when["ended_at"])
+    last = answer(hoster.post(path))
+
+    assert [each["amount"] for each in last["credits"]] == amounts
+    assert not last.get("warnings")
+    assert refusal(hoster.post(path)) == (409, "nothing_to_credit", None)
 
 
 def test_a_month_that_is_closed_out_of_turn_leaves_waiting_adjustments_for_the_next(world, hoster, used):
