@@ -48,6 +48,8 @@ class Diary:
     stalls: list[tuple[float, float]] = field(default_factory=list)
     # Whether the network between gpuplane and the API server is cut just now.
     is_cut_off: bool = False
+    # When a cut, or a restart of the API server, was last over.
+    reconnected_at: float = 0
     outcomes: Counter[str] = field(default_factory=Counter)
 
     def stopping(self, namespace: str, name: str) -> None:

@@ -122,6 +122,8 @@ class Faults:
             self.processes[name].stop()
             time.sleep(chance.uniform(0, 3))
             self.processes[name].start()
+            if name == "apiserver":
+                self.diary.reconnected_at = time.time()
 
     def flap_readiness(self, chance: random.Random) -> None:
         with self.targets.holding(name := chance.choice(list(NODES))):

@@ -12,6 +12,12 @@ HALF_A_CENT = Decimal("0.005001")
 
 def are_opened(history: History) -> Iterator[Violation]:
     """A cloud machine is also unwell while it joins, which is no fault."""
+    # The grace starts when gpuplane hears of a fault, and its watches take a while to come back.
+    if any(
+        (feed["synced_at"] or 0) < history.diary.reconnected_at
+        for feed in history.sample.ledger["node_feeds"]
+    ):
+        return
     known = {incident["node"] for incident in history.sample.ledger["incidents"]}
     for name, node in history.sample.after.nodes.items():
         if not (node.healthy or node.in_cloud or node.cordoned or name in known):

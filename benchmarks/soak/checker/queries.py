@@ -52,6 +52,8 @@ QUERIES = {
         SELECT error, {_seconds("now() - succeeded_at")} AS age, {_seconds("succeeded_at")} AS succeeded_at
         FROM clusters_passstate""",
     "pod_feeds": "SELECT resource_version AS version FROM clusters_feed WHERE kind = 'pods'",
+    "node_feeds": f"""
+        SELECT {_seconds("synced_at")} AS synced_at FROM clusters_feed WHERE kind IN ('nodes', 'resourceslices')""",
     "kept_rooms": "SELECT nodes FROM gpus_keptroom",
     "reservations": f"""
         SELECT r.id, r.name, t.name AS tenant, r.nodes, r.gpus_per_node, r.phase, r.at_risk, r.booked_nodes,

@@ -65,7 +65,7 @@ def _cut(
         finally:
             for relay in relays:
                 insist(partial(relay.mend, deliver=deliver))
-            targets.diary.is_cut_off = False
+            targets.diary.is_cut_off, targets.diary.reconnected_at = False, time.time()
         if holds_back and deliver and "apiserver" in names:
             targets.diary.stalls.append((began, time.time()))
         time.sleep(REST_SECONDS)

@@ -173,6 +173,13 @@ def test_two_loans_of_one_gpu_may_overlap_only_by_a_clocks_error(clock_error, is
     assert (list(spot.audit_earnings(loans, records, lambda _: clock_error)) == []) == is_excused
 
 
+@pytest.mark.parametrize(("synced_at", "complaints"), [(989, 0), (991, 1)])
+def test_an_incident_is_due_only_once_the_watches_are_back(synced_at, complaints):
+    samples = lasting(node=UNWELL, node_feeds=[{"synced_at": 1000}, {"synced_at": synced_at}])
+
+    assert len(violations(*samples, diary=Diary(reconnected_at=990))) == complaints
+
+
 @pytest.mark.parametrize(
     ("credited", "whole", "complaints"),
     [("0.12", ["1"], 0), ("0.24", [], 1), ("0.11", ["1"], 1), ("0.11", [], 0)],
