@@ -76,3 +76,9 @@ class Lasting:
         for complaint, (passes, seconds) in self._since.items():
             if history.passes - passes >= self.passes and history.seconds - seconds >= self.seconds:
                 yield complaint
+
+
+def after_a_grace(rule: Rule, seconds: float) -> Rule:
+    """A grace starts with a pass that sees the cause, and takes another to end, so the three waits are in a row."""
+    seen = Lasting(rule, passes=2, seconds=0)
+    return Lasting(Lasting(seen, passes=0, seconds=seconds), passes=2, seconds=0)

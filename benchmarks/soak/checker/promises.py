@@ -13,7 +13,7 @@ from benchmarks.soak.checker import (
     vms,
     webhooks,
 )
-from benchmarks.soak.checker.history import History, Lasting, Rule
+from benchmarks.soak.checker.history import History, Lasting, Rule, after_a_grace
 from benchmarks.soak.checker.reading import Sample
 from benchmarks.soak.checker.violations import Violation
 from benchmarks.soak.diary import Diary
@@ -52,7 +52,8 @@ class Promises:
             spot.victims_get_their_notice,
             vms.kept_ones_keep_their_gpus,
             Lasting(vms.do_as_they_are_asked, passes=30, seconds=JOB_SECONDS),
-            Lasting(incidents.are_opened, passes=3, seconds=12),
+            # The lost grace, on a clock that steps back as far as any does.
+            after_a_grace(incidents.are_opened, seconds=11),
             budgets.block_orders,
             Lasting(budgets.stop_work, passes=30, seconds=JOB_SECONDS),
             statements.never_change,

@@ -173,6 +173,17 @@ def test_two_loans_of_one_gpu_may_overlap_only_by_a_clocks_error(clock_error, is
     assert (list(spot.audit_earnings(loans, records, lambda _: clock_error)) == []) == is_excused
 
 
+@pytest.mark.parametrize(("passes_at", "complaints"), [((20, 21, 22, 23), 0), ((20, 21, 35, 36), 1)])
+def test_an_incident_is_due_only_once_passes_have_followed_the_grace(passes_at, complaints):
+    def at(second):
+        passed_at = max((each for each in passes_at if each <= second), default=0)
+        return sample(
+            node=UNWELL, at=1000 + second, passes=[{"error": "", "age": 0, "succeeded_at": passed_at}]
+        )
+
+    assert len(violations(*map(at, range(40)))) == complaints
+
+
 @pytest.mark.parametrize(("synced_at", "complaints"), [(989, 0), (991, 1)])
 def test_an_incident_is_due_only_once_the_watches_are_back(synced_at, complaints):
     samples = lasting(node=UNWELL, node_feeds=[{"synced_at": 1000}, {"synced_at": synced_at}])
