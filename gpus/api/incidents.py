@@ -117,9 +117,7 @@ class Incidents(Readable):
         incident, values = self.get_object(), self.parsed(CreditSerializer)
 
         def write() -> dict[str, Any]:
-            warnings = credits.warnings_for(incident, **values)
-            credits.book(incident, **values, actor=self.caller.actor)
-            self.warnings += warnings
+            self.warnings += credits.book(incident, **values, actor=self.caller.actor).warnings
             return self.shown(incident).data
 
         return self.once(write)

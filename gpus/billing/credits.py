@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from datetime import datetime
 from decimal import Decimal
+from typing import NamedTuple
 from uuid import UUID
 
 from django.db import transaction
@@ -26,16 +27,21 @@ from gpus.models import Adjustment, AffectedDevice, Incident, UsageRecord
 from tenants.models import Tenant
 
 
-def of_stays(
-    stays: Collection[AffectedDevice], now: datetime, settled_until: datetime | None = None
-) -> dict[UUID, Total]:
-    """By each stay's id, in one query. It grows for as long as work runs on the faulty node.
+class Balance(NamedTuple):
+    """What is left of an incident's credit."""
 
-    With `settled_until`, work that still runs counts only until then, since it may turn out to have ended.
-    """
+    # What can be booked now, in minor units.
+    due: dict[Payer, Decimal]
+    # Why there may be more later. Empty if that is all.
+    warnings: list[str]
+
+
+def of_stays(stays: Collection[AffectedDevice], now: datetime, before: datetime = NEVER) -> dict[UUID, Total]:
+    """By each stay's id, in one query. It grows for as long as work runs on the faulty node."""
     records: dict[UUID, list[UsageRecord]] = defaultdict(list)
     for record in _running_during(stays):
-        record.ended_at = record.ended_at or settled_until
+        if before < (record.ended_at or NEVER):
+            record.ended_at = before
         records[record.device_id].append(record)
     totals = {stay.pk: Total() for stay in stays}
     for stay in stays:
@@ -52,42 +58,37 @@ def booked_for(incident_ids: Collection[UUID]) -> QuerySet[Adjustment]:
     return Adjustment.objects.filter(incident_id__in=incident_ids).order_by("pk")
 
 
-def outstanding(incident: Incident, now: datetime) -> dict[Payer, Decimal]:
-    """What is proposed, settled and not yet booked, in minor units."""
-    stays = list(incident.affected.all())
-    totals, proposed = of_stays(stays, now, _settled(incident).until), defaultdict[UUID, Total](Total)
-    for stay in stays:
-        if stay.tenant_id:
-            proposed[stay.tenant_id] += totals[stay.pk]
-    due = {
-        Payer(tenant_id, currency): money.rounded(cost, currency)
-        for tenant_id, total in proposed.items()
-        for currency, cost in total.costs.items()
-    }
-    for each in booked_for([incident.pk]):
-        payer = Payer(each.tenant_id, each.currency)
-        due[payer] = due.get(payer, Decimal(0)) + each.amount
-    return {payer: amount for payer, amount in due.items() if amount > 0}
+def balance(incident: Incident, now: datetime, tenant: Tenant | None = None) -> Balance:
+    """Only settled usage is due. Any later record may still be cut back, even one that has ended."""
+    stays = list(
+        incident.affected.filter(tenant=tenant) if tenant else incident.affected.exclude(tenant=None)
+    )
+    cluster = Cluster.objects.select_related("passes").get(pk=incident.cluster_id)
+    settled, booked = settling.of([cluster])[cluster.pk], list(booked_for([incident.pk]))
+    due = _unbooked(stays, of_stays(stays, now, settled.until), booked)
+    warnings = []
+    if due != _unbooked(stays, of_stays(stays, now), booked):
+        warnings.append(f"{settled} Later usage can be credited once it is settled.")
+    present = [stay for stay in stays if stay.ended_at is None]
+    if any(record.ended_at is None and record.price_per_gpu_hour for record in _running_during(present)):
+        warnings.append("Work still runs on the faulty node, so its credit grows.")
+    return Balance(due, warnings)
 
 
 @transaction.atomic
-def book(incident: Incident, *, actor: str, tenant: Tenant | None = None) -> list[Adjustment]:
+def book(incident: Incident, *, actor: str, tenant: Tenant | None = None) -> Balance:
     """For every tenant that it touched, or for one. Booking again adds only what has come to it since."""
     if not Incident.objects.select_for_update(no_key=True).filter(pk=incident.pk).values_list("pk"):
         raise Conflict("gone", "The incident has just been deleted, with its cluster.")
-    now, unsettled = timezone.now(), _unsettled(incident, tenant)
-    due = {
-        p: amount
-        for p, amount in outstanding(incident, now).items()
-        if not tenant or p.tenant_id == tenant.pk
-    }
-    if unsettled and not due:
-        raise Conflict("not_settled", f"Nothing more can be credited yet. {unsettled}")
+    now = timezone.now()
+    due, warnings = left = balance(incident, now, tenant)
+    if warnings and not due:
+        raise Conflict("not_settled", " ".join(["Nothing can be credited now.", *warnings]))
     if not due:
         raise Conflict(
             "nothing_to_credit",
             f"Nothing is left to credit{f' {tenant}' if tenant else ''}: it is credited already, "
-            "or no work was charged during the incident.",
+            "or what work was charged during the incident rounds to 0.",
         )
     names = former_tenants.names_of({payer.tenant_id for payer in due})
     # Never on an earlier statement than the charge that it gives back.
@@ -97,32 +98,27 @@ def book(incident: Incident, *, actor: str, tenant: Tenant | None = None) -> lis
         "incident_id": incident.pk,
         "month": str(Month.of(last)),
     }
-    return [
+    for (tenant_id, currency), amount in due.items():
         adjustments.book(names[tenant_id], Adjustment(amount=-amount, currency=currency, **shared), actor)
-        for (tenant_id, currency), amount in due.items()
-    ]
+    return left
 
 
-def warnings_for(incident: Incident, tenant: Tenant | None = None) -> list[str]:
-    """Ask before booking, so that usage which is settled in between doesn't go unmentioned."""
-    if incident.affected.filter(ended_at=None).exists():
-        return ["The incident goes on. Credit it again once it has ended, for the rest."]
-    unsettled = _unsettled(incident, tenant)
-    return [f"{unsettled} Credit it again later, for the rest."] if unsettled else []
-
-
-def _settled(incident: Incident) -> settling.Settled:
-    cluster = Cluster.objects.select_related("passes").get(pk=incident.cluster_id)
-    return settling.of([cluster])[cluster.pk]
-
-
-def _unsettled(incident: Incident, tenant: Tenant | None) -> settling.Settled | None:
-    """Its cluster's settled time, if work that still runs was in the incident after that."""
-    settled = _settled(incident)
-    stays = incident.affected.filter(tenant=tenant) if tenant else incident.affected.all()
-    later = list(stays.exclude(ended_at__lte=settled.until))
-    is_open = any(record.ended_at is None for record in _running_during(later))
-    return settled if is_open else None
+def _unbooked(
+    stays: Collection[AffectedDevice], totals: dict[UUID, Total], booked: Collection[Adjustment]
+) -> dict[Payer, Decimal]:
+    proposed = defaultdict[UUID, Total](Total)
+    for stay in stays:
+        assert stay.tenant_id
+        proposed[stay.tenant_id] += totals[stay.pk]
+    due = {
+        Payer(tenant_id, currency): money.rounded(cost, currency)
+        for tenant_id, total in proposed.items()
+        for currency, cost in total.costs.items()
+    }
+    for each in booked:
+        if (payer := Payer(each.tenant_id, each.currency)) in due:
+            due[payer] += each.amount
+    return {payer: amount for payer, amount in due.items() if amount > 0}
 
 
 def _running_during(stays: Collection[AffectedDevice]) -> Iterator[UsageRecord]:

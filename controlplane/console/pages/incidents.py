@@ -47,10 +47,10 @@ class Credit(Action[Incident]):
         return self.viewer.sees_fleet and self.viewer.has("add", Adjustment)
 
     def is_offered(self) -> bool:
-        return bool(credits.outstanding(self.row, timezone.now()) or credits.warnings_for(self.row))
+        return bool(credits.balance(self.row, timezone.now()).due)
 
     def effect(self) -> list[Any]:
-        due = credits.outstanding(self.row, timezone.now())
+        due, warnings = credits.balance(self.row, timezone.now())
         names = former_tenants.names_of({payer.tenant_id for payer in due})
         rows = [
             [str(names[tenant_id]), money.worded(amount, currency)]
@@ -58,13 +58,12 @@ class Credit(Action[Incident]):
         ]
         return [
             "Each goes on its tenant's next statement. For another amount, add an adjustment instead.",
-            *credits.warnings_for(self.row),
+            *warnings,
             Panel("Credits", Table(["Tenant", "Credit"], rows, "Nothing can be credited now.")),
         ]
 
     def perform(self, values: Values) -> Outcome:
-        warnings = credits.warnings_for(self.row)
-        booked = credits.book(self.row, actor=self.actor)
+        booked, warnings = credits.book(self.row, actor=self.actor)
         self.warn(warnings)
         return Outcome(f"Booked {counted(len(booked), 'credit')}.")
 
@@ -116,7 +115,12 @@ class Incidents(Page[Incident]):
         return not row.ended_at
 
     def notices(self, request: HttpRequest, row: Incident) -> list[str]:
-        return [widgets.notice("", row.summary, "info" if row.ended_at else "bad")]
+        found: list[str] = [widgets.notice("", row.summary, "info" if row.ended_at else "bad")]
+        if Credit(self, request, row).is_permitted():
+            found += [
+                widgets.notice("", said, "info") for said in credits.balance(row, timezone.now()).warnings
+            ]
+        return found
 
     def panels(self, request: HttpRequest, row: Any) -> list[Panel | None]:
         rows = [

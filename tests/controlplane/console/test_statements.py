@@ -76,8 +76,22 @@ def test_an_incidents_credit_is_shown_and_then_booked(tenant, month):
     form = opened(signed_in("billing"), url_of(stay.incident, "credit"))
 
     assert "6.00 USD" in form.response.text
-    assert "Credit it again once it has ended" in form.send().text
+    assert "Booked 1 credit." in form.send().text
     assert Adjustment.objects.get().amount == -6
+
+
+def test_an_incident_says_why_its_credit_cannot_be_booked_yet(tenant, month):
+    recently = timezone.now() - timedelta(minutes=1)
+    record = factories.UsageFactory(
+        tenant=tenant, started_at=recently, ended_at=None, workload="Pod/acme/job"
+    )
+    stay = factories.AffectedDeviceFactory(tenant=tenant, device_id=record.device_id, started_at=recently)
+    PassState.objects.update(succeeded_at=timezone.now())
+
+    page = text_of(signed_in("billing"), url_of(stay.incident))
+
+    assert "settled only until" in page and "still runs" in page and "Book the credit" not in page
+    assert "settled only" not in text_of(signed_in("tenant-owner", tenant), url_of(stay.incident))
 
 
 def test_both_overviews_point_out_a_budget_near_its_end(tenant):

@@ -1,6 +1,5 @@
 """When a month can be closed, and what its statements say."""
 
-from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
@@ -8,14 +7,13 @@ import pytest
 from gpus.billing import closing, prices
 from gpus.domain.months import Month
 from gpus.inventory import classes
-from gpus.models import ClosedMonth, Statement, UsageRecord
+from gpus.models import ClosedMonth
 from tenants import tenancy
 from tenants.models import Event
 from tests.api import answer, changing_nothing, client_of, detail, refusal
-from tests.factories import AffectedDeviceFactory, EarningFactory, TenantFactory, UsageFactory
+from tests.factories import EarningFactory, TenantFactory
+from tests.gpus.billing.months import APRIL, FEBRUARY, JANUARY, MARCH, close, settle_past
 from tests.world import ACTOR, pod
-
-JANUARY, FEBRUARY, MARCH, APRIL = (datetime(2026, month, 1, tzinfo=UTC) for month in (1, 2, 3, 4))
 
 
 def lines(statement, *fields):
@@ -25,29 +23,11 @@ def lines(statement, *fields):
     ]
 
 
-def close(hoster, month="2026-01", **more):
-    return answer(hoster.post("statements/close", month=month, **more))
-
-
-def settle_past(world, moment):
-    world.wait_until(moment, 121)
-    world.run_pass()
-
-
 @pytest.fixture
 def gpu(world):
     gpu = world.gpu_class(price_per_gpu_hour=Decimal(2))
     gpu.node = world.node("n1", gpu, 8)
     return gpu
-
-
-@pytest.fixture
-def used(world):
-    """Writes a record of January's, which is over and settled."""
-    settle_past(world, FEBRUARY)
-    return lambda **fields: UsageFactory(
-        **{"tenant": world.tenant, "started_at": JANUARY, "kind": "held"} | fields
-    )
 
 
 def test_a_statement_has_a_line_for_each_class_kind_and_price_and_then_credits(world, hoster, used):
@@ -263,70 +243,6 @@ def test_a_bad_adjustment_is_refused_by_name(hoster, used, field, value):
     )
 
     assert refusal(response)[::2] == (400, field)
-
-
-def test_an_incidents_credit_is_booked_once_for_each_tenant_and_never_before_its_charge(world, hoster, used):
-    globex, when = world.add_tenant("globex"), {"started_at": JANUARY, "ended_at": FEBRUARY}
-    records = [
-        used(tenant=each, workload="Pod/a/b", hours=hours) for each, hours in ((world.tenant, 1), (globex, 3))
-    ]
-    first = AffectedDeviceFactory(
-        tenant=world.tenant, cluster=world.cluster, device_id=records[0].device_id, **when
-    )
-    AffectedDeviceFactory(tenant=globex, incident=first.incident, device_id=records[1].device_id, **when)
-    path = f"incidents/{first.incident_id}"
-
-    assert client_of(globex).post(f"{path}/credit").status_code == 403
-    answer(hoster.post(f"{path}/credit", tenant="globex"))
-    booked = answer(hoster.post(f"{path}/credit"))["credits"]
-
-    assert [(each["tenant"], each["amount"]) for each in booked] == [("globex", "-6.00"), ("acme", "-2.00")]
-    assert refusal(hoster.post(f"{path}/credit")) == (409, "nothing_to_credit", None)
-    assert client_of(globex).read(path)["credits"] == booked[:1]
-    assert [each["total"] for each in close(hoster)["results"]] == ["0.00", "0.00"]
-    assert (UsageRecord.objects.count(), Statement.objects.count()) == (2, 2)
-
-
-def test_an_incident_that_has_ended_is_credited_whole_by_a_clock_that_is_behind(world, hoster, used):
-    running = used(workload="Pod/a/b", ended_at=None)
-    when = {"started_at": FEBRUARY, "ended_at": FEBRUARY + timedelta(hours=1)}
-    stay = AffectedDeviceFactory(
-        tenant=world.tenant, cluster=world.cluster, device_id=running.device_id, **when
-    )
-    settle_past(world, when["ended_at"])
-    world.wait_until(FEBRUARY, -8)
-
-    (booked,) = answer(hoster.post(f"incidents/{stay.incident_id}/credit"))["credits"]
-
-    assert booked["amount"] == "-2.00"
-
-
-@pytest.mark.parametrize(("minutes_run", "amounts"), [(59, ["-58.00", "-1.00"]), (None, ["-58.00", "-2.00"])])
-def test_work_that_still_runs_is_credited_only_as_far_as_it_is_settled(
-    world, hoster, used, minutes_run, amounts
-):
-    running = used(workload="Pod/a/b", ended_at=None, price_per_gpu_hour=60)
-    when = {"started_at": FEBRUARY, "ended_at": FEBRUARY + timedelta(hours=1)}
-    stay = AffectedDeviceFactory(
-        tenant=world.tenant, cluster=world.cluster, device_id=running.device_id, **when
-    )
-    path = f"incidents/{stay.incident_id}/credit"
-    world.wait_until(when["ended_at"])
-    world.run_pass()
-
-    (warning,) = answer(hoster.post(path))["warnings"]
-    assert "settled only until" in warning and "again later" in warning
-    assert refusal(hoster.post(path)) == (409, "not_settled", None)
-
-    if minutes_run:
-        UsageRecord.objects.update(ended_at=FEBRUARY + timedelta(minutes=minutes_run))
-    else:
-        settle_past(world, when["ended_at"])
-    last = answer(hoster.post(path))
-
-    assert [each["amount"] for each in last["credits"]] == amounts
-    assert not last.get("warnings")
-    assert refusal(hoster.post(path)) == (409, "nothing_to_credit", None)
 
 
 def test_a_month_that_is_closed_out_of_turn_leaves_waiting_adjustments_for_the_next(world, hoster, used):
