@@ -70,7 +70,7 @@ def test_fifty_racing_orders_pods_and_vms_against_a_quota_of_ten_admit_exactly_t
 
     refusals = [each for each in at_once(RACERS, race) if isinstance(each, Exception)]
 
-    assert all(f"is {LIMIT} GPUs: {LIMIT} used" in str(each) for each in refusals)
+    assert [str(each) for each in refusals if f"is {LIMIT} GPUs: {LIMIT} used" not in str(each)] == []
     assert (RACERS - len(refusals), site.api.get(f"quotas/{quota['id']}")["used"]) == (LIMIT, LIMIT)
 
 
